@@ -1,0 +1,127 @@
+"""The one door through which data come in."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from penreg.arrays import Floats, Matrix
+from penreg.data.checks import as_labels, as_matrix, as_vector
+from penreg.data.frames import Table, is_frame, is_pandas, is_series
+from penreg.data.schema import Schema
+from penreg.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Checked data in the user's units. Only an `X` given as an array may still hold NaN."""
+
+    X: Matrix
+    y: Floats
+    weights: Floats
+    offset: Floats | None
+    schema: Schema
+
+
+def read_dataset(
+    X: Any,
+    y: Any,
+    *,
+    weights: Any = None,
+    offset: Any = None,
+    labels: Mapping[str, Any] = {},
+    drop_first: bool = False,
+) -> tuple[Dataset, dict[str, np.ndarray]]:
+    """Check and convert the data of one fit.
+
+    With a frame, `y`, `weights`, `offset` and the values of `labels` may name columns, which are
+    then not features.
+
+    Returns
+    -------
+    The dataset, and each entry of `labels` that is not None as an array with one label per row.
+    """
+    given = {"y": y, "weights": weights, "offset": offset, **labels}
+    if _has_names(X):
+        table = Table(X)
+        named = {what: value for what, value in given.items() if isinstance(value, str)}
+        columns = {what: table.column(name, what) for what, name in named.items()}
+        schema = Schema.of_table(table, named.values(), drop_first)
+        matrix = table.encode(schema.columns or (), schema.levels, drop_first)
+    else:
+        named, columns = {}, {}
+        matrix = as_matrix(X)
+        schema = Schema(matrix.shape[1])
+    rows = matrix.shape[0]
+
+    def argument(what: str) -> tuple[Any, str, int]:
+        """Return an argument's values, what errors should call it, and its due length."""
+        if what in named:
+            return columns[what], f"{what} (column {named[what]!r})", rows
+        return given[what], what, rows
+
+    dataset = Dataset(
+        X=matrix,
+        y=as_vector(*argument("y")),
+        weights=np.ones(rows) if weights is None else _as_weights(*argument("weights")),
+        offset=None if offset is None else _as_offset(*argument("offset")),
+        schema=schema,
+    )
+    row_labels = {what: as_labels(*argument(what)) for what in labels if given[what] is not None}
+    _require_aligned({"X": X, **given})
+    return dataset, row_labels
+
+
+def read_schema(X: Any, *, exclude: Iterable[str] = (), drop_first: bool = False) -> Schema:
+    """Describe the features that `X` would give, leaving out the columns named in `exclude`."""
+    names = [exclude] if isinstance(exclude, str) else list(exclude)
+    if not _has_names(X):
+        if names:
+            raise InputError(f"Only a data frame's columns can be named, but got {names[0]!r}.")
+        return Schema(as_matrix(X).shape[1])
+    table = Table(X)
+    for name in names:
+        table.column(name, "exclude")  # Refuses a name that X lacks.
+    return Schema.of_table(table, names, drop_first)
+
+
+def read_offset(X: Any, offset: Any, rows: int) -> Floats:
+    """Return the offset of new data, given as an array, a number or the name of a column of `X`."""
+    if isinstance(offset, str) and is_frame(X):
+        return as_vector(Table(X).column(offset, "offset"), f"offset (column {offset!r})", rows)
+    vector = _as_offset(offset, "offset", rows)
+    _require_aligned({"X": X, "offset": offset})
+    return vector
+
+
+def _has_names(X: Any) -> bool:
+    return type(X) is not np.ndarray and (is_frame(X) or is_series(X))
+
+
+def _as_offset(values: Any, name: str, rows: int) -> Floats:
+    return as_vector(np.full(rows, values) if isinstance(values, Real) else values, name, rows)
+
+
+def _as_weights(values: Any, name: str, rows: int) -> Floats:
+    weights = as_vector(values, name, rows)
+    if weights.min() < 0:
+        row = (weights < 0).argmax()
+        raise InputError(f"{name} must not be negative, but row {row} has {weights[row]:g}.")
+    if not weights.any():
+        raise InputError(f"{name} are all zero. Give at least one row a positive weight.")
+    return weights
+
+
+def _require_aligned(arguments: Mapping[str, Any]) -> None:
+    """Refuse pandas objects whose indexes disagree, since rows are paired by position."""
+    indexes = [(what, value.index) for what, value in arguments.items() if is_pandas(value)]
+    for what, index in indexes[1:]:
+        first, reference = indexes[0]
+        if not index.equals(reference) and index.tolist() != reference.tolist():
+            raise InputError(
+                f"The indexes of {first} and {what} disagree, so their rows may not correspond. "
+                f"Align them with {what}.loc[{first}.index], or pass {what}.to_numpy() to pair "
+                "rows by position."
+            )

@@ -1,0 +1,197 @@
+"""Split rows into training and test sets for cross-validation."""
+
+import copy
+import heapq
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices, Mask
+from penreg.data.checks import as_count, as_labels
+from penreg.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Splits:
+    """The sorted training and test rows of each fold, and the number of folds in one repeat."""
+
+    train: list[Indices]
+    test: list[Indices]
+    per_repeat: int
+
+    @property
+    def is_partition(self) -> bool:
+        """Whether the test sets are disjoint, and each training set is the union of the others."""
+        times_tested = np.bincount(np.concatenate(self.test))
+        tested = np.flatnonzero(times_tested)
+        return bool(times_tested.max() == 1) and all(
+            np.array_equal(train, np.delete(tested, np.searchsorted(tested, test)))
+            for train, test in zip(self.train, self.test, strict=True)
+        )
+
+
+def split_rows(
+    folds: Any,
+    weights: Floats,
+    *,
+    y: Any,
+    groups: Any = None,
+    strata: Indices | None = None,
+    seed: int = 0,
+) -> Splits:
+    """Split the rows of positive weight into folds, keeping each group whole.
+
+    Parameters
+    ----------
+    folds
+        A count, one label per row, or a scikit-learn splitter. A fold whose test rows all have
+        zero weight is left out.
+    weights
+        One per row; only whether it is zero matters.
+    y
+        The response, which a splitter may stratify by.
+    groups
+        One label per row.
+    strata
+        One integer code per row. With a count, each stratum is spread evenly over the folds.
+    seed
+        Seeds the shuffle, and a splitter that has no seed of its own.
+    """
+    seed = as_count(seed, "seed", minimum=0)
+    kept = weights > 0
+    rows = np.flatnonzero(kept)
+    if groups is not None:
+        groups = as_labels(groups, "groups", len(kept))
+
+    if hasattr(folds, "get_n_splits") or (hasattr(folds, "split") and not isinstance(folds, str)):
+        splits = _from_splitter(folds, kept, y, groups, seed)
+    elif hasattr(folds, "__len__") and not isinstance(folds, str):
+        splits = _from_codes(_codes(as_labels(folds, "folds", len(kept))[rows]), rows)
+    else:
+        count = as_count(folds, "folds", minimum=2)
+        rng = np.random.default_rng(seed)
+        classes = None if strata is None else _codes(np.asarray(strata)[rows])
+        if groups is None:
+            return _from_codes(_deal_rows(count, len(rows), classes, rng), rows)
+        return _from_codes(_deal_groups(count, _codes(groups[rows]), classes, rng), rows)
+
+    if len(splits.test) < 2 or splits.per_repeat < 2:
+        raise InputError(
+            "folds must give at least 2 folds with rows of positive weight, but gives "
+            f"{splits.per_repeat}."
+        )
+    if groups is not None:
+        _require_whole_groups(splits, groups)
+    return splits
+
+
+def _codes(labels: np.ndarray) -> Indices:
+    """Number the distinct labels from 0, in sorted order."""
+    if labels.dtype.kind != "O":
+        return np.unique(labels, return_inverse=True)[1]
+    # Sorting only the distinct objects is quicker, and text may be mixed with numbers.
+    distinct = sorted(set(labels), key=lambda label: (isinstance(label, str), label))
+    code_of = {label: code for code, label in enumerate(distinct)}
+    return np.fromiter(map(code_of.__getitem__, labels), np.intp, len(labels))
+
+
+def _from_codes(fold_of: Indices, rows: Indices) -> Splits:
+    count = int(fold_of.max()) + 1
+    return Splits(
+        train=[rows[fold_of != fold] for fold in range(count)],
+        test=[rows[fold_of == fold] for fold in range(count)],
+        per_repeat=count,
+    )
+
+
+def _require_enough(count: int, available: int, units: str) -> None:
+    if count > available:
+        raise InputError(
+            f"folds={count} is more than the number of {units} with positive weight, "
+            f"{available}. Use fewer folds or more {units}."
+        )
+
+
+def _deal_rows(
+    count: int, rows: int, strata: Indices | None, rng: "np.random.Generator"
+) -> Indices:
+    """Deal shuffled rows in turn, one stratum after another; return each row's fold."""
+    _require_enough(count, rows, "rows")
+    order = rng.permutation(rows)
+    if strata is not None:
+        order = order[np.argsort(strata[order], kind="stable")]
+    fold_of = np.empty(rows, dtype=np.intp)
+    fold_of[order] = np.arange(rows) % count
+    return fold_of
+
+
+def _deal_groups(
+    count: int, groups: Indices, strata: Indices | None, rng: "np.random.Generator"
+) -> Indices:
+    """Give each group, largest first, to the fold that most lacks it; return each row's fold."""
+    sizes = np.bincount(groups)
+    _require_enough(count, len(sizes), "groups")
+    order = rng.permutation(len(sizes))
+    order = order[np.argsort(-sizes[order], kind="stable")]
+    fold_of = np.empty(len(sizes), dtype=np.intp)
+    if strata is None:
+        loads = [(0, fold) for fold in range(count)]
+        for group, size in zip(order.tolist(), sizes[order].tolist(), strict=True):
+            load, fold = loads[0]
+            fold_of[group] = fold
+            heapq.heapreplace(loads, (load + size, fold))
+        return fold_of[groups]
+
+    # Each step adds least to the sum of the squared shares that the folds hold of the strata.
+    shares = np.zeros((len(sizes), strata.max() + 1))
+    np.add.at(shares, (groups, strata), 1 / np.bincount(strata)[strata])
+    held = np.zeros((count, shares.shape[1]))
+    filled = np.zeros(count, dtype=np.intp)
+    for group in order:
+        fold_of[group] = best = np.lexsort((filled, held @ shares[group]))[0]
+        held[best] += shares[group]
+        filled[best] += sizes[group]
+    return fold_of[groups]
+
+
+def _from_splitter(splitter: Any, kept: Mask, y: Any, groups: Any, seed: int) -> Splits:
+    splitter = copy.deepcopy(splitter)  # Splitting would advance a generator that it holds.
+    if getattr(splitter, "random_state", seed) is None:
+        splitter.random_state = seed
+    every_row = np.arange(len(kept))
+    try:
+        with warnings.catch_warnings():
+            # A splitter may ignore the groups; whether it splits one is checked afterwards.
+            warnings.filterwarnings("ignore", "The groups parameter is ignored")
+            made = splitter.split(np.zeros((len(kept), 1)), y, groups)
+            pairs = [[np.sort(every_row[part]) for part in pair] for pair in made]
+    except (ValueError, IndexError) as error:
+        raise InputError(
+            f"folds ({type(splitter).__name__}) can't split the rows: {error}"
+        ) from error
+
+    train, test = [], []
+    for fold, (train_rows, test_rows) in enumerate(pairs):
+        if not kept[test_rows].any():
+            continue
+        if not kept[train_rows].any():
+            raise InputError(
+                f"folds leaves fold {fold} with no training rows of positive weight. Use other "
+                "folds, or drop the rows of zero weight first."
+            )
+        train.append(train_rows[kept[train_rows]])
+        test.append(test_rows[kept[test_rows]])
+    return Splits(train, test, len(test) // getattr(splitter, "n_repeats", 1))
+
+
+def _require_whole_groups(splits: Splits, groups: np.ndarray) -> None:
+    codes = _codes(groups)
+    for fold, (train, test) in enumerate(zip(splits.train, splits.test, strict=True)):
+        leaked = test[np.isin(codes[test], codes[train])]
+        if len(leaked):
+            raise InputError(
+                f"folds splits the group {groups[leaked[:1]].tolist()[0]!r} between the training "
+                f"and test rows of fold {fold}. Give a count, or a splitter such as GroupKFold."
+            )

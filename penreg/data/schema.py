@@ -1,0 +1,154 @@
+"""What a model remembers of its data's columns: enough to name, find and rebuild each feature."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from penreg.arrays import Indices, Matrix
+from penreg.data import frames
+from penreg.data.checks import as_matrix, require_finite
+from penreg.errors import InputError
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The features of a design matrix, and the columns that they come from.
+
+    Attributes
+    ----------
+    size
+        The number of features. ``Schema(p)`` describes an array with p columns.
+    columns
+        The names of a frame's feature columns, or None for an array.
+    levels
+        The levels of each categorical column.
+    drop_first
+        Whether the first of three or more levels goes without a dummy.
+    """
+
+    size: int
+    columns: tuple[str, ...] | None = field(default=None, repr=False)
+    levels: frames.Levels = field(default_factory=dict, hash=False, repr=False)
+    drop_first: bool = False
+
+    @classmethod
+    def of_table(cls, table: frames.Table, exclude: Iterable[str], drop_first: bool) -> "Schema":
+        """Describe the columns of `table`, apart from those in `exclude`."""
+        excluded = set(exclude)
+        columns = tuple(name for name in table.columns if name not in excluded)
+        levels = table.find_levels(columns)
+        dummies = sum(len(frames.dummy_levels(found, drop_first)) for found in levels.values())
+        schema = cls(len(columns) - len(levels) + dummies, columns, levels, drop_first)
+        if levels and (clash := frames.first_repeat([*schema.names, *levels])) is not None:
+            raise InputError(
+                f"The name {clash!r} would stand for two things in X, since a dummy is named "
+                "column_level. Rename a column or a level."
+            )
+        return schema
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The name of each feature."""
+        if self.columns is None:
+            return [f"x{j}" for j in range(self.size)]
+        return [name for column in self.columns for name in self._features_of(column)]
+
+    @cached_property
+    def sources(self) -> list[str]:
+        """The column that each feature comes from."""
+        if self.columns is None:
+            return self.names
+        return [column for column in self.columns for _ in self._features_of(column)]
+
+    def positions(self, columns: Any, what: str) -> Indices:
+        """Return the positions of the features that `columns` selects, in the order given.
+
+        Parameters
+        ----------
+        columns
+            A position, a name, a slice, a boolean mask, or a sequence of positions and names.
+            The name of a categorical column selects all its dummies.
+        what
+            The argument's name, for error messages.
+        """
+        if isinstance(columns, slice):
+            try:
+                return np.arange(*columns.indices(self.size), dtype=np.intp)
+            except (TypeError, ValueError) as error:
+                raise InputError(f"{what} must slice by position, not with {columns}.") from error
+        if isinstance(columns, np.ndarray):
+            columns = columns.tolist()
+        single = isinstance(columns, str) or not isinstance(columns, Iterable)
+        items = [columns] if single else list(columns)
+        if items and all(isinstance(item, bool | np.bool_) for item in items):
+            if len(items) != self.size:
+                raise InputError(
+                    f"{what} is a mask of length {len(items)}, but X has {self.size} features."
+                )
+            return np.flatnonzero(items)
+        found = [position for item in items for position in self._find(item, what)]
+        if (repeat := frames.first_repeat(found)) is not None:
+            raise InputError(f"{what} has column {self.names[repeat]!r} twice. List it once.")
+        return np.array(found, dtype=np.intp)
+
+    def encode(self, X: Any) -> Matrix:
+        """Return new data as a finite matrix: frames are matched by name, arrays by width."""
+        if self.columns is not None:
+            X = _series_as_frame(X, self.columns) if frames.is_series(X) else X
+            if frames.is_frame(X):
+                return frames.Table(X).encode(self.columns, self.levels, self.drop_first)
+        if frames.is_frame(X):
+            table = frames.Table(X)
+            matrix = table.encode(table.columns, {}, self.drop_first)
+        else:
+            matrix = as_matrix(X)
+            if self.size > 1 and matrix.shape == (self.size, 1) and np.ndim(X) == 1:
+                matrix = as_matrix(matrix.T)
+        if matrix.shape[1] != self.size:
+            remedy = "a frame, so that its categories are encoded" if self.levels else "those"
+            raise InputError(
+                f"X has {matrix.shape[1]} columns, but the model was fitted on {self.size} "
+                f"features. Give {remedy}."
+            )
+        require_finite(matrix, self.names)
+        return matrix
+
+    def _features_of(self, column: str) -> list[str]:
+        if column not in self.levels:
+            return [column]
+        dummies = frames.dummy_levels(self.levels[column], self.drop_first)
+        return [f"{column}_{level}" for level in dummies]
+
+    @cached_property
+    def _positions_by_name(self) -> dict[str, list[int]]:
+        lookup = {name: [j] for j, name in enumerate(self.names)}
+        for column in self.levels:
+            lookup[column] = [lookup[name][0] for name in self._features_of(column)]
+        return lookup
+
+    def _find(self, item: Any, what: str) -> list[int]:
+        if isinstance(item, str):
+            if item not in self._positions_by_name:
+                hint = frames.suggest(item, self._positions_by_name)
+                raise InputError(f"{what} names {item!r}, which is not a feature of X. {hint}")
+            return self._positions_by_name[item]
+        if isinstance(item, bool) or not isinstance(item, Integral):
+            raise InputError(f"{what} must give columns by position or name, not as {item!r}.")
+        if not -self.size <= int(item) < self.size:
+            raise InputError(
+                f"{what} has position {item}, but X has {self.size} features, counted from 0."
+            )
+        return [int(item) % self.size]
+
+
+def _series_as_frame(series: Any, columns: Sequence[str]) -> Any:
+    """Read a series as a row labelled by `columns`, such as ``frame.iloc[0]``, or as a column."""
+    if frames.is_pandas(series) and series.index.isin(columns).any():
+        return series.to_frame().T.infer_objects()
+    if len(columns) == 1:
+        return series.to_frame(frames.series_name(series, columns[0]))
+    return series
