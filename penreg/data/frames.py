@@ -135,7 +135,7 @@ class Table:
             raise checks.column_error([f"column {name!r} {remedy}" for name in absent])
         checks.require_cells((self.rows, len(columns)))
         numeric = [name for name in columns if name not in levels and self._is_numeric[name]]
-        numbers = self._numbers(numeric) if numeric else np.empty((self.rows, 0))
+        numbers: Matrix = self._numbers(numeric) if numeric else np.empty((self.rows, 0))
         faults = checks.nonfinite_faults(numbers, numeric)
         if len(numeric) == len(columns) and not faults:
             return numbers
