@@ -1,0 +1,1 @@
+"""Pictures of arrays. Nothing here knows about models, solvers or results."""

@@ -1,0 +1,73 @@
+"""What all plots share: colours, axes and labels."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.errors import InputError
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Axis: TypeAlias = Literal["lam", "budget"]
+
+# Okabe and Ito's colour-blind-safe set, less its faint yellow, then three of Paul Tol's.
+BLUE, VERMILION, GREEN = "#0072B2", "#D55E00", "#009E73"
+PALETTE = (
+    *(BLUE, VERMILION, GREEN, "#CC79A7", "#E69F00", "#56B4E9", "#000000"),
+    *("#882255", "#999933", "#332288"),
+)
+GREY, INK = "#B8B8B8", "#444444"
+
+#: Text properties that draw a string as it is, whatever dollar signs or underscores it holds.
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+LONGEST_NAME = 24
+
+
+def short(name: object) -> str:
+    """The name on one line. A long one loses its middle, since names often differ at the end."""
+    text = " ".join(str(name).split())
+    if len(text) <= LONGEST_NAME:
+        return text
+    half = (LONGEST_NAME - 1) // 2
+    return f"{text[:half]}…{text[-half:]}"
+
+
+def new_axes(ax: Axes | None) -> Axes:
+    """The given axes, or those of a new figure, with a light frame."""
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        _, ax = plt.subplots(figsize=(7.5, 4.8), layout="constrained")
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def drawable(x: Floats, axis: Axis) -> Indices:
+    """The points that have a place on the axis, from the smallest x to the largest."""
+    if axis not in ("lam", "budget"):
+        raise InputError(f"Plot against 'lam' or 'budget', not {axis!r}.")
+    finite = np.flatnonzero(np.isfinite(x))
+    if not finite.size:
+        raise InputError(f"No point has a finite {axis}; plot against the other form's axis.")
+    return finite[np.argsort(x[finite], kind="stable")]
+
+
+def tuning_axis(ax: Axes, x: Floats, axis: Axis) -> None:
+    """Scale and name the horizontal axis: linear for budgets, logarithmic for lambda."""
+    positive = x[x > 0]
+    if axis == "budget" or not positive.size:
+        ax.set_xlabel("Budget" if axis == "budget" else "λ")
+        return
+    if positive.size == x.size:
+        ax.set_xscale("log")
+        if x.min() == x.max():  # left to autoscaling, the axis would span only round-off
+            ax.set_xlim(x[0] / 10, x[0] * 10)
+    else:
+        # A short linear stretch below the smallest decade gives lambda = 0 a place.
+        decade = 10.0 ** np.floor(np.log10(positive.min()))
+        ax.set_xscale("symlog", linthresh=decade, linscale=0.5)
+    ax.set_xlabel("λ (log scale)")
