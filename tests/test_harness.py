@@ -1,0 +1,208 @@
+"""Every loss, penalty, form and solver, against the hand-written problems of ``oracle``."""
+
+from dataclasses import replace
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import penreg as pr
+
+import oracle
+from oracle import LOSSES, PENALTIES, Case, Term, l1, l2, pinball
+
+LAM, TOL = 0.11, 1e-7
+#: The oracle's own error, as a share of the null loss.
+ORACLE_ERROR = 2e-9
+BACK_ENDS = [
+    name for name in ("ecos", "clarabel", "osqp") if name.upper() in cp.installed_solvers()
+]
+
+SQUARED, ABSOLUTE, HUBER, QUANTILE = (
+    LOSSES[k] for k in ("squared", "absolute", "huber", "quantile")
+)
+L1, L2, NET = PENALTIES["l1"], PENALTIES["l2"], PENALTIES["net"]
+RSS_OVER_N = Term(2 * pr.Squared(), lambda r: r**2, "quadratic")
+LOSS_SUM = Term(
+    pr.Squared() + 0.5 * pr.Quantile(0.7), lambda r: r**2 / 2 + pinball(r, 0.7) / 2, "linear"
+)
+PENALTY_SUM = Term(
+    2 * pr.L1() + 0.1 * pr.L2(), lambda b, _: 2 * l1(b) + 0.1 * l2(b), "quadratic", True
+)
+SOME_COLUMNS = Term(pr.L1().on([1, 2, 3, 5]), lambda b, _: l1(b[[1, 2, 3, 5]]), "linear", True)
+SPLIT = Term(
+    pr.L1().on([0, 2, 3]) + pr.L2().on([3, 4]),
+    lambda b, _: l1(b[[0, 2, 3]]) + l2(b[3:5]),
+    "quadratic",
+    True,
+)
+RAW = Term(pr.L1().raw(), lambda _, raw: l1(raw), "linear", True)
+BOTH_SCALES = Term(pr.L1() + pr.L2().raw(), lambda b, raw: l1(b) + l2(raw), "quadratic", True)
+LIGHT_RIDGE = Term(0.05 * pr.L2(), lambda b, _: 0.05 * l2(b), "quadratic")
+LIGHT_LASSO = Term(0.1 * pr.L1(), lambda b, _: 0.1 * l1(b), "linear", True)
+
+COMPOSITIONS = {
+    "multiple of a loss": Case(RSS_OVER_N, L1),
+    "sum of losses": Case(LOSS_SUM, L1),
+    "sum of penalties": Case(SQUARED, PENALTY_SUM),
+    "robust sum of penalties": Case(HUBER, PENALTY_SUM),
+    "Lq(1)": Case(SQUARED, replace(L1, term=pr.Lq(1))),
+    "Lq(2)": Case(SQUARED, replace(L2, term=pr.Lq(2))),
+    "on": Case(SQUARED, SOME_COLUMNS),
+    "robust on": Case(ABSOLUTE, SOME_COLUMNS),
+    "overlapping on": Case(SQUARED, SPLIT),
+    "raw": Case(SQUARED, RAW),
+    "raw and scaled": Case(SQUARED, BOTH_SCALES),
+    "fixed ridge": Case(SQUARED, L1, fixed=LIGHT_RIDGE),
+    "fixed lasso": Case(HUBER, L2, fixed=LIGHT_LASSO),
+    "ridge cap": Case(SQUARED, L1, caps=((L2, 3.0),)),
+    "lasso cap": Case(HUBER, L2, caps=((L1, 2.0),)),
+    "weights and offset": Case(SQUARED, NET, weights=True, offset=True),
+    "robust weights and offset": Case(QUANTILE, L1, weights=True, offset=True),
+    "no intercept": Case(SQUARED, L1, weights=True, intercept=False),
+    "robust, no intercept": Case(ABSOLUTE, L1, intercept=False),
+    "no standardizing": Case(SQUARED, NET, standardize=False),
+    "neither": Case(HUBER, L1, offset=True, intercept=False, standardize=False),
+}
+
+
+def allowed_refusals(case, solver, constrained):
+    """The errors by which a solver may decline a case."""
+    easy = case.loss.native and case.penalty.native
+    shape = case.penalty.shape
+    if solver == "native" and not easy:
+        return (pr.UnsupportedError,)
+    if solver == "ecos" and shape == "power":
+        return (pr.UnsupportedError,)
+    if solver == "osqp" and (shape == "power" or (constrained and shape != "linear")):
+        return (pr.UnsupportedError,)  # not a quadratic program
+    if solver == "osqp" and not easy:
+        return (pr.ConvergenceError,)
+    return ()
+
+
+def assert_optimal(case, fit, best, lam):
+    """The fit reports its own values, and is no further from ``best`` than its gap admits."""
+    here, unit = oracle.evaluate(case, fit), oracle.null_loss(case)
+    assert_allclose(fit.scaled_coef, here.scaled_coef, rtol=1e-9)
+    assert fit.loss == pytest.approx(here.loss, rel=1e-9)
+    assert fit.penalty_value == pytest.approx(here.penalty, rel=1e-9)
+    assert fit.objective == pytest.approx(here.objective(lam), rel=1e-9)
+    assert case.intercept or fit.intercept == 0
+
+    assert 0 <= fit.gap <= TOL
+    excess = (here.objective(lam) - best.objective(lam)) / unit
+    assert -TOL <= excess <= fit.gap + ORACLE_ERROR
+    for value, (_, cap) in zip(here.caps, case.caps, strict=True):
+        assert value <= cap * (1 + 1e-9)
+
+    if case.loss.shape != "linear":
+        assert_allclose(fit.scaled_coef, best.scaled_coef, atol=2e-3)
+    terms = [case.penalty, case.fixed, *(penalty for penalty, _ in case.caps)]
+    if any(term.sparse for term in terms if term):
+        assert np.all(fit.coef[np.abs(best.scaled_coef) < 1e-7] == 0)
+
+
+def check_form(case, solver, constrained):
+    """Solve at LAM, or at LAM's budget, and check the fit and the other side that it reports."""
+    best = oracle.optimum(case, LAM)
+    try:
+        fit = case.fit(solver, **({"budget": best.penalty} if constrained else {"lam": LAM}))
+    except allowed_refusals(case, solver, constrained) as refusal:
+        message = str(refusal)
+    else:
+        message = fit.solver
+        assert_optimal(case, fit, best, 0 if constrained else LAM)
+        (assert_multiplier if constrained else assert_budget)(case, fit, best)
+    if solver not in ("auto", "cvxpy"):
+        assert solver in message.lower()
+
+
+def assert_budget(case, fit, best):
+    assert fit.lam == LAM
+    assert fit.budget == fit.penalty_value
+
+
+def assert_multiplier(case, fit, best):
+    assert fit.budget == best.penalty
+    assert fit.penalty_value <= fit.budget * (1 + 1e-9)
+    if case.loss.shape != "linear":
+        assert fit.lam == pytest.approx(LAM, rel=1e-3)
+    else:
+        # Many multipliers may be valid: those at which this fit also solves the penalized form.
+        penalized = oracle.optimum(case, round(fit.lam, 9)).objective(fit.lam)
+        assert fit.objective + fit.lam * fit.budget == pytest.approx(penalized, rel=1e-6)
+        assert fit.lam <= LAM * (1 + 1e-3)
+
+
+each_form = pytest.mark.parametrize("constrained", [False, True], ids=["lam", "budget"])
+
+
+@each_form
+@pytest.mark.parametrize("solver", ["auto", "native", *BACK_ENDS])
+@pytest.mark.parametrize("penalty", PENALTIES)
+@pytest.mark.parametrize("loss", LOSSES)
+def test_every_combination(loss, penalty, solver, constrained):
+    check_form(Case(LOSSES[loss], PENALTIES[penalty]), solver, constrained)
+
+
+@each_form
+@pytest.mark.parametrize("solver", ["auto", "cvxpy"])
+@pytest.mark.parametrize("name", COMPOSITIONS)
+def test_compositions(name, solver, constrained):
+    check_form(COMPOSITIONS[name], solver, constrained)
+
+
+@pytest.mark.parametrize("penalty", PENALTIES)
+@pytest.mark.parametrize("loss", LOSSES)
+def test_round_trip_from_lambda_to_budget_and_back(loss, penalty):
+    case = Case(LOSSES[loss], PENALTIES[penalty])
+    there = case.fit("auto", lam=LAM)
+    back = case.fit("auto", budget=there.budget)
+    assert back.loss == pytest.approx(there.loss, abs=2 * TOL * oracle.null_loss(case))
+    if case.loss.shape != "linear":
+        assert back.lam == pytest.approx(LAM, rel=1e-3)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_a_budget_that_came_from_no_lambda(loss):
+    case = Case(LOSSES[loss], L1)
+    assert_optimal(case, case.fit("auto", budget=2.0), oracle.constrained_optimum(case, 2.0), 0)
+
+
+@pytest.mark.parametrize("solver", ["auto", "cvxpy"])
+@pytest.mark.parametrize("loss", LOSSES)
+def test_a_loose_tolerance_still_gives_an_honest_gap(loss, solver):
+    case = Case(LOSSES[loss], L1)
+    fit = pr.Model(case.loss.term, pr.L1(), solver=solver, tol=1e-2).fit(
+        oracle.X, oracle.Y, lam=LAM
+    )
+    excess = oracle.evaluate(case, fit).objective(LAM) - oracle.optimum(case, LAM).objective(LAM)
+    assert excess / oracle.null_loss(case) - ORACLE_ERROR <= fit.gap <= 1e-2
+
+
+def test_multipliers_follow_the_constraints_and_act_as_lambdas():
+    X, y = oracle.X, oracle.Y
+    ridge = pr.Model(pr.Squared(), pr.L2()).fit(X, y, lam=0.3)
+    caps = [pr.L1() <= 100, pr.L2() <= ridge.budget]
+    fit = pr.Model(pr.Squared(), constraints=caps).fit(X, y)
+    assert_allclose(fit.multipliers, [0, 0.3], atol=3e-4)
+    assert_allclose(fit.scaled_coef, ridge.scaled_coef, atol=2e-3)
+
+
+@pytest.mark.parametrize("penalty", [name for name, term in PENALTIES.items() if term.native])
+def test_the_fast_path_is_the_automatic_choice(penalty):
+    case = Case(SQUARED, PENALTIES[penalty])
+    assert case.fit("auto", lam=LAM).solver.startswith("native")
+    assert case.fit("auto", budget=1.0).solver.startswith("native")
+    assert not case.fit("cvxpy", lam=LAM).solver.startswith("native")
+
+
+def test_solver_names_ignore_case():
+    assert Case(SQUARED, L1).fit("Clarabel", lam=LAM).solver.startswith("clarabel")
+
+
+def test_an_unknown_solver_is_refused():
+    with pytest.raises(pr.PenregError, match=r"(?i)simplex"):
+        Case(SQUARED, L1).fit("simplex", lam=LAM)
