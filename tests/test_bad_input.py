@@ -52,9 +52,9 @@ BAD_ARGUMENTS = {
     "NaN at predict": ("17", lambda X, y: LASSO.fit(X, y, lam=1).predict(spoiled(X, np.nan))),
 }
 BAD_TERMS = {
-    "negative penalty weight": ("weight", lambda: (pr.Squared(), pr.WeightedL1([-1] * 6))),
-    "NaN penalty weight": ("weight", lambda: (pr.Squared(), pr.WeightedL1([np.nan] * 6))),
-    "too few penalty weights": ("weight", lambda: (pr.Squared(), pr.WeightedL1([1, 1]))),
+    "negative penalty weight": ("(?i)weight", lambda: (pr.Squared(), pr.WeightedL1([-1] * 6))),
+    "NaN penalty weight": ("(?i)weight", lambda: (pr.Squared(), pr.WeightedL1([np.nan] * 6))),
+    "too few penalty weights": ("(?i)weight", lambda: (pr.Squared(), pr.WeightedL1([1, 1]))),
     "negative multiple": ("negative", lambda: (pr.Squared(), -1 * pr.L1())),
     "NaN multiple": ("(?i)nan", lambda: (np.nan * pr.Squared(), pr.L1())),
     "column out of range": ("9", lambda: (pr.Squared(), pr.L1().on([9]))),
