@@ -1,0 +1,62 @@
+"""Penalized regression: compose a loss and a penalty, and solve either form exactly."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from penreg.errors import (
+    ConvergenceError,
+    InfeasibleError,
+    InputError,
+    PenregError,
+    UnboundedError,
+    UnsupportedError,
+)
+from penreg.model import Model
+from penreg.results.cv import CV
+from penreg.results.fit import Fit
+from penreg.results.path import Path
+from penreg.terms.constraint import Constraint
+from penreg.terms.loss import Loss
+from penreg.terms.losses import Absolute, Huber, Quantile, Squared
+from penreg.terms.penalties import L1, L2, ElasticNet, Lq, WeightedL1
+from penreg.terms.penalty import Penalty
+
+if TYPE_CHECKING:
+    from penreg.compiled import Compiled
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CV",
+    "L1",
+    "L2",
+    "Absolute",
+    "Compiled",
+    "Constraint",
+    "ConvergenceError",
+    "ElasticNet",
+    "Fit",
+    "Huber",
+    "InfeasibleError",
+    "InputError",
+    "Loss",
+    "Lq",
+    "Model",
+    "Path",
+    "Penalty",
+    "PenregError",
+    "Quantile",
+    "Squared",
+    "UnboundedError",
+    "UnsupportedError",
+    "WeightedL1",
+]
+
+# Names whose modules load a heavy library, and so are imported on first use.
+_LAZY = {"Compiled": "penreg.compiled"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'penreg' has no attribute {name!r}")
+    return getattr(import_module(_LAZY[name]), name)

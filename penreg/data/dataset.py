@@ -16,13 +16,18 @@ from penreg.errors import InputError
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Checked data in the user's units. Only an `X` given as an array may still hold NaN."""
+    """Checked data in the user's units. Only an `X` given as an array may still hold NaN.
+
+    The user's columns are ``X + shift``; only condensed data have a shift.
+    """
 
     X: Matrix
     y: Floats
     weights: Floats
     offset: Floats | None
     schema: Schema
+    shift: Floats | float = 0.0
+    finite: bool = False  # Whether X is known to hold no NaN.
 
 
 def read_dataset(

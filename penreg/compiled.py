@@ -1,0 +1,90 @@
+"""A model as a CVXPY problem that the user can inspect, extend and solve."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import cvxpy as cp
+import numpy as np
+
+from penreg.data.dataset import Dataset
+from penreg.errors import InputError, UnsupportedError
+from penreg.problem import Problem, Specification
+from penreg.results.fit import Fit
+from penreg.solvers.conic.formulation import Added, Formulation
+from penreg.solvers.conic.point import Units
+from penreg.solvers.conic.solver import ConicSolver
+from penreg.tracer import Grid, Tracer
+
+
+class Compiled:
+    """The whole problem in CVXPY, on every row and column.
+
+    Attributes
+    ----------
+    problem : cvxpy.Problem
+        It is DPP, so solving again at another `parameter` does not compile again.
+    beta : cvxpy.Variable
+        The standardized coefficients.
+    coef : cvxpy.Expression
+        The coefficients in the data's units.
+    intercept : cvxpy.Variable
+        The intercept in the data's units; the constant 0 for a model without one.
+    parameter : cvxpy.Parameter
+        Lambda or the budget.
+    """
+
+    def __init__(self, spec: Specification, data: Dataset, target: float, by_budget: bool) -> None:
+        self._spec, self._data, self._by_budget = spec, data, by_budget
+        source = Problem.build(spec, data)
+        if reason := ConicSolver.refusal(source):
+            raise UnsupportedError(f"This model can't be compiled: {reason}. Use fit or path.")
+        held = ~source.movable
+        lower, upper = (
+            np.where(held, source.origin, edge) for edge in (source.lower, source.upper)
+        )
+        written = Formulation(
+            replace(source, lower=lower, upper=upper),
+            np.arange(len(held)),
+            "budget" if by_budget else "lam",
+            Units.natural(source),
+        )
+        self.problem, self.beta, self.parameter = written.problem, written.beta, written.parameter
+        self.parameter.value = target
+        self.coef = cp.multiply(1 / source.design.scale, self.beta)
+        self.intercept = written.level
+        if spec.intercept:
+            self.intercept = cp.Variable(name="intercept")
+            meaning = (
+                self.intercept == written.level + source.level - source.design.mean @ self.coef
+            )
+            self.problem = cp.Problem(self.problem.objective, [*self.problem.constraints, meaning])
+
+    def solve(self, constraints: Iterable[cp.Constraint] = ()) -> Fit:
+        """Solve at the parameter's value, with exact zeros and a checked gap.
+
+        `constraints` are further CVXPY constraints on `beta`, `coef` or `intercept`; their
+        multipliers follow the model's own. The variables take the solution's values.
+        """
+        given = [constraints] if isinstance(constraints, cp.Constraint) else list(constraints)
+        for constraint in given:
+            if not (isinstance(constraint, cp.Constraint) and constraint.is_dcp()):
+                raise InputError(f"{constraint} is not a convex (DCP) CVXPY constraint.")
+        intercept = self.intercept if self._spec.intercept else None
+        spec = replace(
+            self._spec,
+            constraints=(*self._spec.constraints, *(Added(c, self.beta, intercept) for c in given)),
+            solver="cvxpy" if self._spec.solver in ("auto", "native") else self._spec.solver,
+        )
+        targets = [self.parameter.value]
+        lams, budgets = (None, targets) if self._by_budget else (targets, None)
+        fit = Tracer(spec, self._data).path(Grid.checked(lams, budgets, None, 1, None))[0]
+        self.beta.value = fit.scaled_coef
+        if intercept is not None:
+            intercept.value = fit.intercept
+        return fit
+
+    def __repr__(self) -> str:
+        form = f"{self.parameter.name()} = {self.parameter.value:g}"
+        return f"Compiled({self.beta.size} coefficients, {form}); print(.problem) shows it in full"

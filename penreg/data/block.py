@@ -1,0 +1,75 @@
+"""A few columns of the design, copied out so that solvers can sweep them many times."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices, Matrix
+from penreg.data.checks import is_sparse
+
+
+@dataclass(frozen=True)
+class Block:
+    """The n x k matrix Z whose column j is ``values[j] - shift[j]``.
+
+    `values` is k x n, dense or in compressed sparse rows. The shift is never applied to it, so
+    centring does not fill a sparse matrix.
+    """
+
+    values: Matrix
+    shift: Floats
+
+    def __len__(self) -> int:
+        return len(self.shift)
+
+    @property
+    def sparse(self) -> bool:
+        """Whether `values` is sparse."""
+        return is_sparse(self.values)
+
+    def predict(self, coefs: Floats) -> Floats:
+        """Return Z b for each row b of `coefs`."""
+        return coefs @ self.values - (coefs @ self.shift)[..., None]
+
+    def correlate(self, vectors: Floats) -> Floats:
+        """Return Z'v for each row v of `vectors`."""
+        return vectors @ self.values.T - vectors.sum(axis=-1)[..., None] * self.shift
+
+    def gram(self, weights: Floats, start: int = 0) -> Floats:
+        """Return the rows of Z' diag(weights) Z from `start` on."""
+        if self.sparse:
+            gram = ((self.values[start:] * weights) @ self.values.T).toarray()
+        elif start == 0:
+            rooted = self.values * np.sqrt(weights)
+            gram = rooted @ rooted.T  # BLAS does half the work on a symmetric product.
+        else:
+            gram = (self.values[start:] * weights) @ self.values.T
+        if self.shift.any():
+            sums = self.values @ weights
+            gram -= np.outer(self.shift[start:], sums - weights.sum() * self.shift)
+            gram -= np.outer(sums[start:], self.shift)
+        return gram
+
+    def dense(self) -> Floats:
+        """Return Z' as a dense k x n array."""
+        return (self.values.toarray() if self.sparse else self.values) - self.shift[:, None]
+
+    def take(self, positions: Indices) -> Block:
+        """Return the block of some of these columns."""
+        return Block(self.values[positions], self.shift[positions])
+
+    def centred(self, weights: Floats) -> Block:
+        """Return the same columns, centred under other row weights."""
+        return Block(self.values, self.values @ weights / weights.sum())
+
+    def joined(self, other: Block) -> Block:
+        """Return the block of these columns followed by `other`'s."""
+        if self.sparse:
+            import scipy.sparse
+
+            values = scipy.sparse.vstack([self.values, other.values], format="csr")
+        else:
+            values = np.concatenate([self.values, other.values])
+        return Block(values, np.concatenate([self.shift, other.shift]))

@@ -1,0 +1,118 @@
+"""The design matrix as solvers see it: centred, scaled and limited to some rows, with no copy."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.data.block import Block
+from penreg.data.checks import is_sparse, require_finite
+from penreg.data.dataset import Dataset
+from penreg.errors import InputError
+
+# Centring on the fly loses as many digits as a column's mean exceeds its spread.
+_LARGEST_MEAN_TO_SPREAD = 1e3
+
+
+class Design:
+    """The matrix Z = (X - mean) / scale, on the rows of positive weight.
+
+    A fold of cross-validation is the same X with zero weights on the rows held out.
+
+    Attributes
+    ----------
+    rows : array of int
+        The rows of X that Z has.
+    weights : array
+        Their weights, which sum to 1.
+    mean, scale : array
+        The mean is 0 without an intercept, and the scale is 1 without standardization.
+    norms : array
+        The root mean square of each column of Z. It is 0 for a constant column.
+    """
+
+    def __init__(self, data: Dataset, *, intercept: bool, standardize: bool) -> None:
+        self._matrix, self.sparse = data.X, is_sparse(data.X)
+        self.rows = np.flatnonzero(data.weights)
+        share = data.weights / data.weights.max()
+        share /= share.sum()
+        self.weights = share[self.rows]
+
+        if len(self.rows) < len(share) and not data.finite:
+            require_finite(data.X, data.schema.names)  # The moments skip rows of weight zero.
+        origin, offset, spread = self._moments(share, intercept)
+        if not np.isfinite(spread).all():
+            require_finite(data.X, data.schema.names)
+            name = data.schema.names[np.argmin(np.isfinite(spread))]
+            raise InputError(f"Column {name!r} of X is too large to square. Rescale it.")
+        self._centre = origin + offset
+        self.mean = self._centre + data.shift
+        varies = spread > 2 * np.finfo(float).eps * np.abs(self.mean)
+        far = varies & (np.abs(self._centre) > _LARGEST_MEAN_TO_SPREAD * spread)
+        if far.any():
+            self._move(np.flatnonzero(far), origin, offset)
+        self.scale = np.where(varies, spread, 1.0) if standardize else np.ones(len(spread))
+        self._factor = varies / self.scale
+        self.norms = varies * 1.0 if standardize else varies * spread
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of rows and of columns."""
+        return len(self.rows), len(self.scale)
+
+    def take(self, columns: Indices, rows: Indices | None = None) -> Block:
+        """Copy out some columns of Z, on its own rows or on other rows of X."""
+        rows = self.rows if rows is None else rows
+        centre, factor = self._centre[columns], self._factor[columns]
+        if self.sparse:
+            values = self._matrix[:, columns]
+            if len(rows) < values.shape[0]:
+                values = values[rows]
+            values.data = values.data * np.repeat(factor, np.diff(values.indptr))
+            return Block(values.T, centre * factor)
+        from penreg.data.kernels import flatten, gather_columns
+
+        values = np.empty((len(columns), len(rows)))
+        gather_columns(*flatten(self._matrix), rows, columns, centre, factor, values)
+        return Block(values, np.zeros(len(columns)))
+
+    def correlate(self, vectors: Floats) -> Floats:
+        """Return Z'v for each row v of `vectors`, in one pass over X."""
+        if self._centre.any():  # Centring v centres the columns, and v is the shorter.
+            vectors = vectors - vectors.sum(axis=1, keepdims=True) * self.weights
+        padded = np.zeros((len(vectors), self._matrix.shape[0]))
+        padded[:, self.rows] = vectors
+        products = padded @ self._matrix
+        products *= self._factor
+        return products
+
+    def _moments(self, share: Floats, centred: bool) -> tuple[Floats, Floats, Floats]:
+        """Return an origin, the mean's offset from it, and the spread about the mean."""
+        from penreg.data.kernels import dense_moments, flatten, sparse_moments
+
+        X, heaviest = self._matrix, int(np.argmax(share))
+        # Sums about a row of the data lose no digits, and are exactly 0 in a constant column.
+        if not centred:
+            origin = np.zeros(X.shape[1])
+        else:
+            origin = X[[heaviest]].toarray()[0] if self.sparse else X[heaviest].copy()
+        sums = np.zeros((2, X.shape[1]))
+        if self.sparse:
+            sparse_moments(X.data, X.indices, X.indptr, share, origin, sums)
+        else:
+            dense_moments(*flatten(X), share, origin, sums)
+        offset = sums[0] if centred else origin
+        with np.errstate(invalid="ignore", over="ignore"):
+            return origin, offset, np.sqrt(np.maximum(sums[1] - offset**2, 0.0))
+
+    def _move(self, columns: Indices, origin: Floats, offset: Floats) -> None:
+        """Move columns such as timestamps near to zero, in a copy of X."""
+        moved = self._matrix.copy()
+        if self.sparse:
+            columns = columns[np.diff(moved.indptr)[columns] == moved.shape[0]]
+            for j in columns:
+                moved.data[moved.indptr[j] : moved.indptr[j + 1]] -= origin[j]
+        else:
+            moved[:, columns] -= origin[columns]
+        self._matrix = moved
+        self._centre[columns] = offset[columns]

@@ -1,0 +1,49 @@
+"""The decorator for inner loops: compiled on first use, cached on disk, free of the GIL."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Reordering sums lets loops vectorize. Full fastmath would also assume away infinite bounds.
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "fastmath": {"reassoc", "contract"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. Its helpers must be in the same file."""
+    try:
+        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+    except RuntimeError:  # No folder is writable, so each process compiles for itself.
+        return cast(Function, numba.njit(**_OPTIONS)(function))
+
+
+def subkernel(function: Function) -> Function:
+    """Compile a function that only kernels call; it is cached as a part of them."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+class _Announcer(event.Listener):
+    """Explains the pause, once in a process, when a kernel is not in the cache."""
+
+    announced = False
+
+    def on_start(self, started: event.Event) -> None:
+        module = started.data["dispatcher"].py_func.__module__ or ""
+        if module.startswith("penreg.") and not self.announced:
+            self.announced = True
+            print("penreg: compiling a solver for this machine, once.", file=sys.stderr)
+
+    def on_end(self, ended: event.Event) -> None:
+        """Say nothing more."""
+
+
+event.register("numba:compile", _Announcer())

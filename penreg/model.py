@@ -1,0 +1,256 @@
+"""The front door: a model, and the four things to do with it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from penreg.cv import cross_validate
+from penreg.data.checks import as_number
+from penreg.data.dataset import Dataset, read_dataset, read_schema
+from penreg.data.folds import split_rows
+from penreg.errors import InputError
+from penreg.metrics import choose_metric
+from penreg.parallel import choose_jobs
+from penreg.problem import Specification
+from penreg.results.cv import CV
+from penreg.results.fit import Fit
+from penreg.results.path import Path
+from penreg.solvers.conic.backends import require_backend
+from penreg.terms.constraint import Constraint
+from penreg.terms.loss import Loss
+from penreg.terms.penalty import Penalty
+from penreg.tracer import Grid, Tracer
+
+if TYPE_CHECKING:
+    from penreg.compiled import Compiled
+
+Form = Literal["penalized", "constrained"]
+
+
+class Model(Specification):
+    """A loss and a penalty, to be solved in either form. It is immutable, and holds no data.
+
+    ::
+
+        penalized:    minimize  mean loss + fixed(b) + lam * P(b)
+        constrained:  minimize  mean loss + fixed(b)   subject to  P(b) <= budget
+
+    Parameters
+    ----------
+    loss : Loss
+    penalty : Penalty, optional
+        P, which lambda multiplies and the budget limits.
+    fixed : Penalty, optional
+        A second penalty that stays in the objective in both forms.
+    constraints : sequence of Constraint
+        Further constraints, such as ``L2() <= 4``.
+    intercept : bool
+        Whether to fit an intercept, which is never penalized.
+    standardize : bool
+        Whether shrinkage penalties see the coefficients of columns scaled to unit variance.
+    solver : str
+        "auto", "native", "cvxpy", or the name of a CVXPY solver, which is used or refused.
+    tol : float
+        The largest gap that a returned fit may have.
+
+    Notes
+    -----
+    X is an array, a SciPy sparse matrix, or a pandas or Polars frame. With a frame, `y`,
+    `weights`, `offset`, `groups` and `folds` may name columns, which are then not features.
+    """
+
+    def __init__(
+        self,
+        loss: Loss,
+        penalty: Penalty | None = None,
+        *,
+        fixed: Penalty | None = None,
+        constraints: Iterable[Constraint] = (),
+        intercept: bool = True,
+        standardize: bool = True,
+        solver: str = "auto",
+        tol: float = 1e-7,
+    ) -> None:
+        _require(loss, Loss, "loss", "a loss, such as Squared()")
+        if not loss.parts:
+            raise InputError("The loss's multiplier is 0, so the data play no part. Raise it.")
+        _require(penalty, Penalty | None, "penalty", "a penalty, such as L1()")
+        _require(fixed, Penalty | None, "fixed", "a penalty, such as 0.1 * L2()")
+        constraints = tuple(constraints) if isinstance(constraints, Iterable) else (constraints,)
+        for constraint in constraints:
+            _require(
+                constraint, Constraint, "Each of constraints", "a constraint, such as L2() <= 4"
+            )
+        _require(intercept, bool | np.bool_, "intercept", "True or False")
+        _require(standardize, bool | np.bool_, "standardize", "True or False")
+        _require(solver, str, "solver", 'a name, such as "auto"')
+        solver, tol = solver.lower(), as_number(tol, "tol", positive=True)
+        if solver not in ("auto", "native", "cvxpy"):
+            require_backend(solver)
+        super().__init__(
+            loss, penalty, fixed, constraints, bool(intercept), bool(standardize), solver, tol
+        )
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        lam: float | None = None,
+        budget: float | None = None,
+        fraction: float | None = None,
+        weights: Any = None,
+        offset: Any = None,
+    ) -> Fit:
+        """Solve at one `lam`, `budget` or `fraction`; a model without a penalty takes none.
+
+        `fraction` is the budget as a share of the penalty's value at the unpenalized fit.
+        """
+        name, value = self._target(lam, budget, fraction)
+        tracer = Tracer(self, self._read(X, y, weights, offset)[0])
+        target = np.array([tracer.budget_of(value) if name == "fraction" else value])
+        return tracer.path(Grid(lams=target) if name == "lam" else Grid(budgets=target))[0]
+
+    def path(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        lams: Any = None,
+        budgets: Any = None,
+        form: Form | None = None,
+        points: int = 100,
+        min_ratio: float | None = None,
+        weights: Any = None,
+        offset: Any = None,
+    ) -> Path:
+        """Solve at each of `lams` or `budgets`, in the order given, or on the automatic grid.
+
+        The automatic grid has `points` lambdas that fall geometrically, from the least one that
+        zeroes every penalized coefficient to `min_ratio` of it (0.01 if n < p, else 0.0001). With
+        ``form="constrained"``, the grid is the budgets of those lambdas.
+        """
+        grid = self._grid(lams, budgets, form, points, min_ratio)
+        return Tracer(self, self._read(X, y, weights, offset)[0]).path(grid)
+
+    def cv(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        lams: Any = None,
+        budgets: Any = None,
+        form: Form | None = None,
+        points: int = 100,
+        min_ratio: float | None = None,
+        folds: Any = 10,
+        groups: Any = None,
+        seed: int = 0,
+        metric: Any = None,
+        n_jobs: int | None = None,
+        weights: Any = None,
+        offset: Any = None,
+    ) -> CV:
+        """Cross-validate a path. Whatever a fit learns from data is learned inside each fold.
+
+        Parameters
+        ----------
+        lams, budgets, form, points, min_ratio
+            As for `path`. The default grid is extended while the error clearly falls at its end.
+        folds
+            A count, one label for each row, or a scikit-learn splitter.
+        groups
+            One label for each row. No group is split between folds.
+        seed
+            Seeds the shuffle.
+        metric
+            "mse", "mae", "loss", or a function of y and the prediction that gives an error.
+        n_jobs
+            The number of workers; by default, all cores where that is quicker. It does not
+            change the result.
+        """
+        grid = self._grid(lams, budgets, form, points, min_ratio)
+        choose_jobs(n_jobs, 0.0, threads=True)
+        by_label = isinstance(folds, str) or (np.ndim(folds) > 0 and not hasattr(folds, "split"))
+        data, labels = self._read(
+            X, y, weights, offset, groups=groups, folds=folds if by_label else None
+        )
+        splits = split_rows(
+            labels.get("folds", folds),
+            data.weights,
+            y=data.y,
+            groups=labels.get("groups"),
+            seed=seed,
+        )
+        return cross_validate(self, data, splits, grid, choose_metric(metric, self.loss), n_jobs)
+
+    def compile(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        lam: float | None = None,
+        budget: float | None = None,
+        fraction: float | None = None,
+        weights: Any = None,
+        offset: Any = None,
+    ) -> Compiled:
+        """Write the problem that `fit` solves in CVXPY, without solving it."""
+        from penreg.compiled import Compiled
+
+        name, value = self._target(lam, budget, fraction)
+        data = self._read(X, y, weights, offset)[0]
+        target = Tracer(self, data).budget_of(value) if name == "fraction" else value
+        return Compiled(self, data, target, by_budget=name != "lam")
+
+    def feature_names(self, X: Any, *, exclude: Iterable[str] = ()) -> list[str]:
+        """Return the names of the coefficients, in order, leaving out columns such as y."""
+        return list(read_schema(X, exclude=exclude, drop_first=self._unpenalized).names)
+
+    def __repr__(self) -> str:
+        shown = [repr(term) for term in (self.loss, self.penalty) if term is not None]
+        settings = ((field, getattr(self, field.name)) for field in fields(self)[2:])
+        shown += [f"{field.name}={value!r}" for field, value in settings if value != field.default]
+        return f"Model({', '.join(shown)})"
+
+    @property
+    def _unpenalized(self) -> bool:
+        """Whether nothing but the intercept stands in the way of a full set of dummies."""
+        return self.penalty is None and self.fixed is None
+
+    def _read(
+        self, X: Any, y: Any, weights: Any, offset: Any, **labels: Any
+    ) -> tuple[Dataset, dict[str, np.ndarray]]:
+        return read_dataset(
+            X, y, weights=weights, offset=offset, labels=labels, drop_first=self._unpenalized
+        )
+
+    def _target(self, lam: Any, budget: Any, fraction: Any) -> tuple[str, float]:
+        """Return which one of the three was given, and its value."""
+        arguments = {"lam": lam, "budget": budget, "fraction": fraction}
+        given = [name for name, value in arguments.items() if value is not None]
+        if self.penalty is None:
+            if given:
+                raise InputError(
+                    f"{given[0]} has no meaning without a penalty. Add one, such as L1()."
+                )
+            return "lam", 0.0
+        if len(given) != 1:
+            got = " and ".join(given) if given else "none. To choose one from the data, use cv"
+            raise InputError(f"Give exactly one of lam, budget and fraction; got {got}.")
+        return given[0], as_number(arguments[given[0]], given[0])
+
+    def _grid(self, *arguments: Any) -> Grid:
+        if self.penalty is None:
+            raise InputError("A path needs a penalty to vary. Add one, such as L1(), or use fit.")
+        return Grid.checked(*arguments)
+
+
+def _require(value: Any, kind: Any, name: str, wanted: str) -> None:
+    if not isinstance(value, kind):
+        hint = f" Call it: {value.__name__}()." if isinstance(value, type) else ""
+        raise InputError(f"{name} must be {wanted}; got {value!r}.{hint}")

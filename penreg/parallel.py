@@ -1,0 +1,127 @@
+"""Run independent tasks through joblib, with a progress bar when they take long."""
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from contextvars import ContextVar
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from penreg.errors import InputError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_QUIET_SECONDS = 2.0
+# Work shorter than this is over before a pool of threads, or of processes, pays for itself.
+_SECONDS_WORTH_THREADS = 0.04
+_SECONDS_WORTH_PROCESSES = 8.0
+
+_abandoned: ContextVar["_Signal | None"] = ContextVar("abandoned", default=None)
+
+
+def choose_jobs(n_jobs: int | None, seconds: float, *, threads: bool) -> int:
+    """Return the `n_jobs` that the user gave, or what suits work of about `seconds` in all."""
+    if n_jobs is None:
+        worthwhile = _SECONDS_WORTH_THREADS if threads else _SECONDS_WORTH_PROCESSES
+        return -1 if seconds > worthwhile else 1
+    if isinstance(n_jobs, bool) or not hasattr(n_jobs, "__index__") or n_jobs == 0:
+        raise InputError(f"n_jobs must be a count of workers, or -1 for all; got {n_jobs!r}.")
+    return n_jobs
+
+
+def run_tasks(
+    task: Callable[[Item], Result],
+    items: Sequence[Item],
+    *,
+    n_jobs: int,
+    threads: bool,
+    label: str | None = None,
+) -> list[Result]:
+    """Return ``[task(item) for item in items]``, computed by `n_jobs` threads or processes."""
+    if n_jobs == 1:
+        return _collect(map(task, items), len(items), label)
+    import joblib
+
+    signal = _Signal()
+    with ExitStack() as stack:
+        stack.callback(signal.set)
+        if threads:
+            stack.enter_context(single_threaded_blas())
+        pool = joblib.Parallel(
+            n_jobs, prefer="threads" if threads else "processes", return_as="generator"
+        )
+        calls = (joblib.delayed(_run_task)(task, item, signal) for item in items)
+        return _collect(pool(calls), len(items), label)
+
+
+def stop_if_abandoned() -> None:
+    """End a worker thread's task once its caller has gone, as after Ctrl-C."""
+    signal = _abandoned.get()
+    if signal is not None and signal.is_set():
+        raise KeyboardInterrupt
+
+
+class _SingleThreadedBlas:
+    """Holds BLAS to one thread until the last of any overlapping callers has left."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._callers = 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._callers == 0:
+                self._limit = _thread_pools(len(sys.modules)).limit(limits=1, user_api="blas")
+            self._callers += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._callers -= 1
+            if self._callers == 0:
+                self._limit.restore_original_limits()
+
+
+_SINGLE_THREADED_BLAS = _SingleThreadedBlas()
+
+
+def single_threaded_blas() -> AbstractContextManager[None]:
+    """Keep BLAS off the cores that penreg's own threads use, then restore the user's setting."""
+    return _SINGLE_THREADED_BLAS
+
+
+@lru_cache(maxsize=1)
+def _thread_pools(_modules_loaded: int) -> Any:
+    """Find the loaded BLAS libraries. That takes milliseconds, and only an import adds one."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+class _Signal(threading.Event):
+    """An event that threads share. A process gets an idle copy, since joblib can kill it."""
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _Signal, ()
+
+
+def _run_task(task: Callable[[Item], Result], item: Item, signal: _Signal) -> Result:
+    token = _abandoned.set(signal)
+    try:
+        return task(item)
+    finally:
+        _abandoned.reset(token)
+
+
+def _collect(results: Iterable[Result], total: int, label: str | None) -> list[Result]:
+    """Gather the results, and show a bar once they have taken a while."""
+    started, done, pending = time.monotonic(), [], iter(results)
+    for result in pending:
+        done.append(result)
+        if label and len(done) < total and time.monotonic() - started > _QUIET_SECONDS:
+            from tqdm import tqdm
+
+            done.extend(tqdm(pending, desc=label, total=total, initial=len(done), leave=False))
+    return done

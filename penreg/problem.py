@@ -1,0 +1,219 @@
+"""A model's terms placed on one data set: what every solver is given."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices, Mask
+from penreg.data.block import Block
+from penreg.data.dataset import Dataset
+from penreg.data.design import Design
+from penreg.data.schema import Schema
+from penreg.errors import InfeasibleError, UnboundedError
+from penreg.terms.constraint import Constraint
+from penreg.terms.context import Context
+from penreg.terms.loss import Loss
+from penreg.terms.penalty import Budget, Penalty
+from penreg.terms.placed import PlacedPenalty
+from penreg.terms.shrinkage import Shrinkage
+
+
+@dataclass(frozen=True)
+class Specification:
+    """The terms and settings of a model, without data."""
+
+    loss: Loss
+    penalty: Penalty | None = None
+    fixed: Penalty | None = None
+    constraints: tuple[Constraint, ...] = ()
+    intercept: bool = True
+    standardize: bool = True
+    solver: str = "auto"
+    tol: float = 1e-7
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Minimize Σ_i w_i l(y_i, offset_i + b0 + z_i'b) + fixed(b) + lam penalty(b).
+
+    b holds the standardized coefficients. It lies between `lower` and `upper`, within `budgets`,
+    and in the `general` constraints; the last two are keyed by their place in the model's list.
+    For a loss of the residual, y has had the offset and the `level` of the null fit taken off, so
+    that no digits are lost to them.
+    """
+
+    spec: Specification
+    schema: Schema
+    design: Design
+    y: Floats
+    offset: Floats
+    level: float
+    loss: Loss
+    penalty: PlacedPenalty
+    fixed: PlacedPenalty
+    lower: Floats
+    upper: Floats
+    boxes: dict[int, tuple[Floats, Floats]]
+    budgets: dict[int, tuple[PlacedPenalty, float]]
+    general: dict[int, Constraint]
+
+    @classmethod
+    def build(cls, spec: Specification, data: Dataset) -> Problem:
+        """Standardize the data and place each term on it."""
+        design = Design(data, intercept=spec.intercept, standardize=spec.standardize)
+        (n, p), loss = design.shape, spec.loss
+        y = data.y[design.rows]
+        offset = np.zeros(n) if data.offset is None else data.offset[design.rows]
+        level = loss.best_constant(y, offset, design.weights) if spec.intercept else 0.0
+        if loss.of_residual:
+            y, offset = y - offset - level, np.zeros(n)
+        else:
+            offset = offset + level
+
+        context = Context(data.schema, np.arange(p))
+        penalty = PlacedPenalty.place(spec.penalty, context, design.scale)
+        fixed = PlacedPenalty.place(spec.fixed, context, design.scale)
+        held = penalty.excluded | fixed.excluded
+        boxes, budgets, general = {}, {}, {}
+        for index, given in enumerate(spec.constraints):
+            constraint = given.prepare(context)
+            if isinstance(constraint, Budget):
+                placed = PlacedPenalty.place(constraint.penalty, context, design.scale)
+                budgets[index] = placed, constraint.limit
+                held = held | placed.excluded | (placed.shrinkage.support & (constraint.limit == 0))
+            elif (box := constraint.box()) is not None:
+                boxes[index] = box
+            else:
+                general[index] = constraint
+        lower, upper = _intersect(boxes, held, design.scale, data.schema)
+        terms = penalty, fixed, lower, upper, boxes, budgets, general
+        return cls(spec, data.schema, design, y, offset, level, loss, *terms)
+
+    @property
+    def weights(self) -> Floats:
+        """The rows' weights, which sum to 1."""
+        return self.design.weights
+
+    @property
+    def penalties(self) -> list[PlacedPenalty]:
+        """Every penalty in the objective or in a constraint."""
+        return [self.penalty, self.fixed, *(placed for placed, _ in self.budgets.values())]
+
+    @cached_property
+    def coupled(self) -> Mask:
+        """The coefficients seen by a term that only CVXPY describes."""
+        masks = [placed.coupled for placed in self.penalties]
+        masks += [term.involves(len(self.lower)) for term in self.general.values()]
+        return np.logical_or.reduce(masks)
+
+    @cached_property
+    def origin(self) -> Floats:
+        """The point within the bounds that is nearest to zero."""
+        return np.minimum(np.maximum(self.lower, 0.0), self.upper)
+
+    @cached_property
+    def movable(self) -> Mask:
+        """The coefficients that anything could move from `origin`."""
+        return (self.lower < self.upper) & ((self.design.norms > 0) | self.coupled)
+
+    @cached_property
+    def saturated_loss(self) -> float:
+        """The mean loss of a perfect fit."""
+        return float(self.loss.saturated(self.y) @ self.weights)
+
+    @cached_property
+    def loss_unit(self) -> float:
+        """The null model's loss above the saturated model's, or 1: the unit of gaps."""
+        null = float(self.mean_loss(self.offset))
+        return null - self.saturated_loss if null > self.saturated_loss else abs(null) or 1.0
+
+    @cached_property
+    def eta_unit(self) -> float:
+        """A typical change in the linear predictor."""
+        if not self.loss.of_residual:
+            return 1.0
+        return float(np.abs(self.y) @ self.weights) or 1.0
+
+    @cached_property
+    def gradient_units(self) -> Floats:
+        """A typical size of each column's entry in the loss's gradient."""
+        norms = self.design.norms
+        return self.loss_unit / self.eta_unit * np.where(norms > 0, norms, 1.0)
+
+    @cached_property
+    def balanced_lam(self) -> float:
+        """A lambda at which the penalty of a typical coefficient is about the null loss."""
+        columns = np.flatnonzero(self.penalty.support & (self.design.norms > 0))
+        uneven = 1 + np.cos(np.arange(len(columns)) ** 2) / 2  # So that differences are not 0.
+        typical = uneven * self.eta_unit / self.design.norms[columns]
+        value = abs(float(self.penalty.value(columns, typical[None])[0]))
+        return self.loss_unit * len(columns) / value if 0 < value < np.inf else 1.0
+
+    def predictor(self, block: Block, coefs: Floats, intercepts: Floats) -> Floats:
+        """Return eta for each row of `coefs`."""
+        eta = block.predict(coefs)
+        eta += intercepts[..., None]
+        if not self.loss.of_residual:
+            eta += self.offset
+        return eta
+
+    def mean_loss(self, eta: Floats) -> Floats:
+        """Return the mean loss for each row of `eta`."""
+        return self.loss.value(self.y, eta) @ self.weights
+
+    def dual(self, eta: Floats) -> Floats:
+        """Return theta = -w dl / d eta, so that Z'theta is minus the gradient in b."""
+        return self.loss.gradient(self.y, eta) * -self.weights
+
+    def shrinkage(self, lam: float | Floats, columns: Indices | None = None) -> Shrinkage:
+        """Return the shrinkage in fixed + lam * penalty, on all columns or on some."""
+        fixed, penalty = self.fixed.shrinkage, self.penalty.shrinkage
+        if columns is not None:
+            fixed, penalty = fixed.take(columns), penalty.take(columns)
+        return fixed + penalty.times(lam)
+
+    def unscale(self, columns: Indices, coefs: Floats, intercepts: Floats) -> tuple[Floats, Floats]:
+        """Return coefficients and intercepts in the data's units."""
+        raw = coefs / self.design.scale[columns]
+        for low, high in self.boxes.values():  # Scaling and back must not cross a bound.
+            raw = np.where(coefs == (low * self.design.scale)[columns], low[columns], raw)
+            raw = np.where(coefs == (high * self.design.scale)[columns], high[columns], raw)
+        return raw, intercepts + self.level - raw @ self.design.mean[columns]
+
+    def pinned(self) -> Problem:
+        """Return the limit as lambda grows: each shrunk coefficient held as near 0 as allowed."""
+        held = self.penalty.shrinkage.support
+        lower, upper = (np.where(held, self.origin, edge) for edge in (self.lower, self.upper))
+        return replace(self, penalty=self.penalty.dropped(), lower=lower, upper=upper)
+
+    def require_determined(self) -> None:
+        """Refuse more free coefficients than rows, since nothing would choose among the fits."""
+        n, p = self.design.shape
+        if p < n:
+            return
+        free = self.movable & ~self.coupled & np.isinf(self.lower) & np.isinf(self.upper)
+        for placed in self.penalties:
+            free &= ~placed.shrinkage.support
+        if free.sum() + self.spec.intercept > n:
+            raise UnboundedError(
+                f"{free.sum()} columns have no penalty, but there are only {n} rows, so countless "
+                "fits are equally good. Penalize them (with L1(), lam=0 gives the fit of least "
+                "penalty), or drop some."
+            )
+
+
+def _intersect(
+    boxes: dict[int, tuple[Floats, Floats]], held: Mask, scale: Floats, schema: Schema
+) -> tuple[Floats, Floats]:
+    """Return the bounds on the standardized coefficients, with the `held` ones at zero."""
+    upper = np.where(held, 0.0, np.inf)
+    lower = 0.0 - upper
+    for low, high in boxes.values():
+        lower, upper = np.maximum(lower, low * scale), np.minimum(upper, high * scale)
+        if (lower > upper).any():
+            name = schema.names[np.argmax(lower > upper)]
+            raise InfeasibleError(f"The constraints leave no value for {name!r}. Loosen a bound.")
+    return lower, upper

@@ -1,0 +1,1 @@
+"""What a model returns: fits, paths and cross-validation curves."""

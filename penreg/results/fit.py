@@ -1,0 +1,137 @@
+"""One fitted model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.data.dataset import read_offset
+from penreg.data.schema import Schema
+from penreg.errors import InputError
+from penreg.problem import Specification
+from penreg.results.summary import Summarized, Summary
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What the fits of one path share."""
+
+    spec: Specification
+    schema: Schema
+    rows: int
+    has_offset: bool
+    form: str
+    solver: str
+    dual_bound: bool
+
+    def predict(
+        self, X: Any, offset: Any, columns: Indices | slice, coefs: Floats, intercepts: Any
+    ) -> Floats:
+        """Return the prediction for each row of X, and for each row of `coefs` if it has rows."""
+        matrix = self.schema.encode(X)
+        eta = (matrix[:, columns] @ coefs.T + intercepts).T
+        if offset is not None:
+            eta += read_offset(X, offset, matrix.shape[0])
+        elif self.has_offset:
+            raise InputError(
+                "The model was fitted with an offset, so give predict one too (offset=0 for none)."
+            )
+        return eta.T
+
+    def facts(self) -> dict[str, Any]:
+        """Describe the model and the data."""
+        spec = self.spec
+        terms = {"loss": spec.loss, "penalty": spec.penalty, "fixed": spec.fixed}
+        facts: dict[str, Any] = {label: term for label, term in terms.items() if term is not None}
+        if spec.constraints:
+            facts["constraints"] = ", ".join(map(repr, spec.constraints))
+        return facts | {"data": f"{self.rows} rows, {self.schema.size} features"}
+
+    def notes(self) -> list[str]:
+        """Say which coefficients each term sees, and what the gap is."""
+        spec, seen = self.spec, {True: [], False: []}  # type: ignore[var-annotated]
+        for term in (spec.penalty, spec.fixed, *spec.constraints):
+            penalty = getattr(term, "penalty", term)
+            if hasattr(penalty, "parts"):
+                for part in penalty.parts:
+                    seen[part.sees_scaled and spec.standardize].append(str(part))
+            elif term is not None:
+                seen[False].append(repr(term))
+        labels = {True: "On the standardized coefficients", False: "In the data's units"}
+        notes = [
+            f"{labels[scaled]}: {', '.join(terms)}." for scaled, terms in seen.items() if terms
+        ]
+        if not self.dual_bound:
+            notes.append(
+                "This model has no dual bound, so the gap is a scaled optimality residual."
+            )
+        return notes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Summarized):
+    """The solution at one lambda or budget.
+
+    Attributes
+    ----------
+    coef, intercept
+        In the data's units.
+    scaled_coef
+        The coefficients of the standardized columns; `coef` itself without standardization.
+    lam, budget
+        The one that was given, and the other that gives the same fit: the penalty's value, or the
+        budget's least valid multiplier.
+    loss, penalty_value, objective
+        The mean loss, P(b), and the value of the form that was solved, with any fixed penalty.
+    gap
+        A bound on the objective's distance from the optimum, as a share of the null model's loss.
+    multipliers
+        The Lagrange multiplier of each constraint, in the order given.
+    """
+
+    coef: Floats
+    intercept: float
+    scaled_coef: Floats
+    lam: float
+    budget: float
+    loss: float
+    penalty_value: float
+    objective: float
+    gap: float
+    multipliers: tuple[Any, ...]
+    _origin: Origin
+
+    @property
+    def feature_names(self) -> list[str]:
+        """The name of each coefficient."""
+        return list(self._origin.schema.names)
+
+    @property
+    def solver(self) -> str:
+        """The method that found the fit: "native (...)", or a back end's name."""
+        return self._origin.solver
+
+    def predict(self, X: Any, *, offset: Any = None) -> Floats:
+        """Return the prediction for each row of X. A frame's columns are matched by name."""
+        return self._origin.predict(X, offset, slice(None), self.coef, self.intercept)
+
+    def summary(self) -> Summary:
+        """Return a report of the model and its non-zero coefficients."""
+        origin, used = self._origin, np.flatnonzero(self.coef)
+        facts = origin.facts()
+        if origin.spec.penalty is not None:
+            facts |= {"lambda": self.lam, "budget": self.budget}
+        facts |= {
+            "objective": f"{self.objective:.6g} (mean loss {self.loss:.6g})",
+            "non-zeros": len(used),
+            "solver": f"{self.solver}, gap {self.gap:.0e}",
+        }
+        if len(used) >= 40:  # Not all are shown, so the largest come first.
+            used = used[np.argsort(-np.abs(self.scaled_coef[used]), kind="stable")]
+        rows: list[Any] = [("(intercept)", self.intercept, "")] * origin.spec.intercept
+        rows += [(origin.schema.names[j], self.coef[j], self.scaled_coef[j]) for j in used]
+        title = "Fit" if origin.spec.penalty is None else f"Fit, {origin.form} form"
+        return Summary(title, facts, ("feature", "coef", "scaled"), rows, origin.notes())

@@ -1,0 +1,193 @@
+"""The fits along a grid of lambdas or budgets."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices, Matrix
+from penreg.errors import InputError
+from penreg.problem import Problem
+from penreg.results.fit import Fit, Origin
+from penreg.results.summary import Summarized, Summary
+from penreg.solution import Solution
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Path(Summarized):
+    """A sequence of fits, stored on the columns that are ever non-zero. ``path[i]`` is a `Fit`.
+
+    Attributes
+    ----------
+    lams, budgets, intercepts, losses, penalty_values, objectives, gaps
+        One entry for each point; see `Fit`.
+    """
+
+    lams: Floats
+    budgets: Floats
+    intercepts: Floats
+    losses: Floats
+    penalty_values: Floats
+    objectives: Floats
+    gaps: Floats
+    _columns: Indices
+    _coefs: Floats
+    _scaled_coefs: Floats
+    _multipliers: list[tuple[Any, ...]]
+    _origin: Origin
+
+    @classmethod
+    def of(
+        cls, problem: Problem, solution: Solution, rows: int, offset: bool, budgets: Floats | None
+    ) -> Path:
+        """Restate a solution in the data's units. `budgets` marks the constrained form."""
+        columns, scaled = solution.columns, solution.coefs
+        coefs, intercepts = problem.unscale(solution.columns, scaled, solution.intercepts)
+        spent = problem.penalty.value(columns, scaled)
+        objectives = solution.losses + problem.fixed.value(columns, scaled)
+        if budgets is None:
+            objectives += solution.lams * spent
+        form = "penalized" if budgets is None else "constrained"
+        return cls(
+            solution.lams,
+            spent if budgets is None else budgets,
+            intercepts,
+            solution.losses,
+            spent,
+            objectives,
+            solution.gaps,
+            columns,
+            coefs,
+            scaled,
+            solution.multipliers(),
+            Origin(
+                problem.spec,
+                problem.schema,
+                rows,
+                offset,
+                form,
+                solution.solver,
+                solution.dual_bound,
+            ),
+        )
+
+    def __len__(self) -> int:
+        return len(self.lams)
+
+    def __iter__(self) -> Iterator[Fit]:
+        return (self[point] for point in range(len(self)))
+
+    def __getitem__(self, point: int) -> Fit:
+        point = operator.index(point)
+        return Fit(
+            coef=self._spread(self._coefs[point]),
+            intercept=float(self.intercepts[point]),
+            scaled_coef=self._spread(self._scaled_coefs[point]),
+            lam=float(self.lams[point]),
+            budget=float(self.budgets[point]),
+            loss=float(self.losses[point]),
+            penalty_value=float(self.penalty_values[point]),
+            objective=float(self.objectives[point]),
+            gap=float(self.gaps[point]),
+            multipliers=self._multipliers[point],
+            _origin=self._origin,
+        )
+
+    @property
+    def feature_names(self) -> list[str]:
+        """The name of each coefficient."""
+        return list(self._origin.schema.names)
+
+    @property
+    def solver(self) -> str:
+        """The method that found the path."""
+        return self._origin.solver
+
+    @property
+    def form(self) -> str:
+        """Whether the "penalized" or the "constrained" form was solved."""
+        return self._origin.form
+
+    @cached_property
+    def coefs(self) -> Floats:
+        """The coefficients, points x features, built on first use."""
+        return self._spread(self._coefs)
+
+    @cached_property
+    def sparse_coefs(self) -> Matrix:
+        """The coefficients as a SciPy array of compressed sparse rows."""
+        from scipy.sparse import csr_array
+
+        points, places = np.nonzero(self._coefs)
+        shape = len(self), self._origin.schema.size
+        return csr_array((self._coefs[points, places], (points, self._columns[places])), shape)
+
+    @property
+    def nonzeros(self) -> Indices:
+        """The number of non-zero coefficients at each point."""
+        return np.count_nonzero(self._coefs, axis=1)
+
+    def predict(self, X: Any, *, offset: Any = None) -> Floats:
+        """Return the predictions, rows x points."""
+        return self._origin.predict(X, offset, self._columns, self._coefs, self.intercepts)
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return a row for each point: lambda, budget, loss, gap, intercept and coefficients."""
+        import pandas as pd
+
+        facts = {"lam": self.lams, "budget": self.budgets, "loss": self.losses, "gap": self.gaps}
+        facts |= {"nonzeros": self.nonzeros, "intercept": self.intercepts}  # type: ignore[arg-type]
+        names = [f"coef[{name}]" if name in facts else name for name in self.feature_names]
+        return pd.concat([pd.DataFrame(facts), pd.DataFrame(self.coefs, columns=names)], axis=1)
+
+    def plot(
+        self,
+        against: Literal["lam", "budget"] | None = None,
+        *,
+        labels: int = 10,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """Draw each standardized coefficient against log lambda or the budget.
+
+        The default axis is that of the form solved. The `labels` largest curves are named.
+        """
+        from penreg.plot.paths import plot_path
+
+        against, x = self.axis(against)
+        names = [self._origin.schema.names[j] for j in self._columns]
+        ylabel = "Standardized coefficient" if self._origin.spec.standardize else "Coefficient"
+        return plot_path(
+            x, self._scaled_coefs, names, axis=against, ylabel=ylabel, labels=labels, ax=ax
+        )
+
+    def axis(self, against: str | None) -> tuple[Literal["lam", "budget"], Floats]:
+        """Return the name and values of a plot's horizontal axis."""
+        if against not in (None, "lam", "budget"):
+            raise InputError(f'against must be "lam" or "budget"; got {against!r}.')
+        if against == "lam" or (against is None and self.form == "penalized"):
+            return "lam", self.lams
+        return "budget", self.budgets
+
+    def summary(self) -> Summary:
+        """Return a report of the model and a dozen of its points."""
+        facts = self._origin.facts() | {"solver": f"{self.solver}, gap {self.gaps.max():.0e}"}
+        shown = np.unique(np.linspace(0, len(self) - 1, 12).round().astype(int))
+        nonzeros = self.nonzeros
+        rows = [(i, self.lams[i], self.budgets[i], nonzeros[i], self.losses[i]) for i in shown]
+        header = "point", "lambda", "budget", "non-zeros", "mean loss"
+        title = f"Path of {len(self)} points, {self.form} form"
+        return Summary(title, facts, header, rows, self._origin.notes())
+
+    def _spread(self, coefs: Floats) -> Floats:
+        full = np.zeros((*coefs.shape[:-1], self._origin.schema.size))
+        full[..., self._columns] = coefs
+        return full

@@ -1,0 +1,1 @@
+"""Solvers, and the choice among them."""

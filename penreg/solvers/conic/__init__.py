@@ -1,0 +1,1 @@
+"""The route through CVXPY, which takes any convex model."""

@@ -1,0 +1,142 @@
+"""CVXPY's back ends: the settings that make each accurate, and how to read its own error."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from penreg.errors import (
+    ConvergenceError,
+    InfeasibleError,
+    InputError,
+    UnboundedError,
+    UnsupportedError,
+)
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+
+@dataclass(frozen=True)
+class Backend:
+    """A back end with one set of options. `error` reads its gap or dual residual from its output."""
+
+    name: str
+    options: dict[str, Any]
+    error: Callable[[Any], float] = lambda _: 0.0
+
+    def solve(self, problem: cp.Problem) -> tuple[float, float]:
+        """Solve the problem, and return the optimal value and the back end's own error."""
+        import cvxpy as cp
+
+        options = dict(self.options)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Answers are judged by their gap, not by CVXPY.
+            try:
+                data, chain, inverse = problem.get_problem_data(self.name, solver_opts=options)
+            except cp.SolverError:
+                kind = "quadratic programs only" if self.name == "OSQP" else "too few kinds of cone"
+                raise UnsupportedError(
+                    f"{self.name} can't express this model: it takes {kind}. "
+                    'Use solver="clarabel" or solver="auto".'
+                ) from None
+            try:
+                output = chain.solve_via_data(problem, data, solver_opts=options)
+                problem.unpack_results(output, chain, inverse)
+            except (cp.SolverError, ValueError):
+                raise ConvergenceError(f"{self.name} stopped without an answer") from None
+        if problem.status in (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE):
+            raise InfeasibleError(
+                "The problem is infeasible: no coefficients satisfy all the constraints and the "
+                "budget. Loosen or remove one."
+            )
+        if problem.status in (cp.UNBOUNDED, cp.UNBOUNDED_INACCURATE):
+            raise UnboundedError(
+                "The problem is unbounded: the objective falls without limit. Raise lambda, or "
+                "add a penalty or a constraint."
+            )
+        if problem.status not in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE):
+            raise ConvergenceError(f"{self.name} stopped with the status {problem.status!r}")
+        return float(problem.solution.opt_val), float(self.error(output))
+
+
+def _ecos(tolerance: float) -> Backend:
+    def error(output: Any) -> float:
+        info = output["info"]
+        return max(abs(info["pcost"] - info["dcost"]), info["dres"])
+
+    options = dict.fromkeys(("abstol", "reltol", "feastol"), tolerance)
+    return Backend("ECOS", {**options, "max_iters": 300}, error)
+
+
+def _clarabel(tolerance: float, **more: Any) -> Backend:
+    options = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), tolerance)
+    return Backend(
+        "CLARABEL",
+        {**options, "max_iter": 300, "accept_unknown": True, "max_threads": 1, **more},
+        lambda output: max(abs(output.obj_val - output.obj_val_dual), output.r_dual),
+    )
+
+
+def _osqp(tolerance: float, iterations: int) -> Backend:
+    return Backend(
+        "OSQP",
+        {"eps_abs": tolerance, "eps_rel": tolerance, "max_iter": iterations, "polishing": True},
+        lambda output: max(abs(output.info.duality_gap), output.info.dual_res),
+    )
+
+
+# The settings to try in turn, until one gives an answer that passes the certificate.
+_ATTEMPTS = {
+    "ECOS": (_ecos(1e-10), _ecos(1e-13), _ecos(1e-8)),
+    "CLARABEL": (
+        _clarabel(1e-10),
+        _clarabel(1e-13, static_regularization_constant=1e-11, max_step_fraction=0.9),
+        _clarabel(1e-9, equilibrate_enable=False, max_step_fraction=0.8),
+    ),
+    "OSQP": (_osqp(1e-7, 20_000), _osqp(1e-10, 100_000)),
+    "SCS": (
+        Backend(
+            "SCS",
+            {"eps_abs": 1e-10, "eps_rel": 1e-10, "max_iters": 100_000},
+            lambda output: max(output["info"]["gap"], output["info"]["res_dual"]),
+        ),
+    ),
+}
+
+
+def backends(solver: str, *, quadratic: bool) -> list[Backend]:
+    """Return what to try for a model's `solver`.
+
+    Left to choose, penreg starts with ECOS, which is the faster on all but quadratic objectives.
+    Clarabel takes those as they are, and has every kind of cone.
+    """
+    if solver not in ("auto", "cvxpy"):
+        return list(_ATTEMPTS.get(solver.upper(), (Backend(solver.upper(), {}),)))
+    order = ("CLARABEL", "ECOS") if quadratic else ("ECOS", "CLARABEL")
+    rounds = zip(*(_ATTEMPTS[name] for name in order if name in _installed()), strict=True)
+    return [backend for attempts in rounds for backend in attempts]
+
+
+def require_backend(name: str) -> None:
+    """Refuse a name that is not that of an installed CVXPY solver."""
+    import cvxpy as cp
+
+    if name.upper() in _installed():
+        return
+    choices = ", ".join(map(repr, ["auto", "native", "cvxpy", *map(str.lower, _installed())]))
+    if name.upper() in cp.settings.SOLVERS:
+        raise UnsupportedError(
+            f"The solver {name!r} is not installed. Install it, or use {choices}."
+        )
+    raise InputError(f"solver must be one of {choices}; got {name!r}.")
+
+
+@cache
+def _installed() -> list[str]:
+    from cvxpy.reductions.solvers.defines import INSTALLED_SOLVERS
+
+    return list(INSTALLED_SOLVERS)

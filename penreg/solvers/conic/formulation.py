@@ -1,0 +1,245 @@
+"""A problem written out in CVXPY, on some of its columns and in chosen units."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse
+
+from penreg.arrays import Floats, Indices
+from penreg.problem import Problem
+from penreg.solvers.conic.backends import Backend
+from penreg.solvers.conic.point import Point, Units
+from penreg.terms.constraint import Constraint
+from penreg.terms.placed import PlacedPenalty
+
+#: What is minimized: the penalized objective, the loss within a budget, or the penalty alone.
+Form = Literal["lam", "budget", "least"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Added(Constraint):
+    """One CVXPY constraint that a user wrote on a compiled problem's variables."""
+
+    constraint: cp.Constraint
+    beta: cp.Variable
+    intercept: cp.Variable | None
+
+    def conditions(self, coef: cp.Expression) -> list[cp.Constraint]:
+        return [self.constraint]
+
+    def restated(self, beta: cp.Expression, intercept: cp.Expression) -> list[cp.Constraint]:
+        """Return the constraint with other expressions in place of the variables."""
+        return [self.constraint.tree_copy({id(self.beta): beta, id(self.intercept): intercept})]
+
+
+class Formulation:
+    """A DPP problem whose one parameter is lambda or the budget.
+
+    The linear predictor is a variable of its own, so that the dual of its definition is theta.
+    Terms that only CVXPY describes see a copy of the coefficients, so that the dual of the copy
+    is their subgradient. The two duals price the columns left out, whatever the terms are.
+
+    Parameters
+    ----------
+    fitted : array, optional
+        For the form "least", a linear predictor that the coefficients must reproduce.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        columns: Indices,
+        form: Form,
+        units: Units,
+        fitted: Floats | None = None,
+    ) -> None:
+        self.source, self.columns, self.form, self.units = problem, columns, form, units
+        self.block = problem.design.take(columns)
+        self.beta = cp.Variable(len(columns), name="beta")
+        self.level = cp.Variable(name="level") if problem.spec.intercept else cp.Constant(0.0)
+        self.parameter = cp.Parameter(name=form, nonneg=form == "lam" or None)
+        self._coupled = np.flatnonzero(problem.coupled)
+        self._copy = cp.Variable(len(self._coupled) + 1, name="copy")
+        self._constraints = self._bounds()
+        self._copying = self._define_copy() if len(self._coupled) else None
+
+        self._budgets = {}
+        for index, (placed, limit) in problem.budgets.items():
+            size = limit or 1.0
+            self._budgets[index] = self._keep(self._penalty(placed, size) <= limit / size), size
+        self._general = {index: self._general_conditions(c) for index, c in problem.general.items()}
+        penalty = self._penalty(problem.penalty, units.penalty)
+        if form == "least":
+            self._link = None if fitted is None else self._define_eta(fitted / units.eta)
+            objective = penalty
+        else:
+            eta = cp.Variable(len(problem.y), name="eta")
+            self._link = self._define_eta(eta)
+            objective = self._loss(eta) + self._penalty(problem.fixed, units.objective)
+            if form == "budget":
+                self._budget = self._keep(penalty + 0 * eta[0] <= self.parameter)
+            elif problem.spec.penalty is not None:
+                objective = objective + self.parameter * penalty
+        self.problem = cp.Problem(cp.Minimize(objective), self._constraints)
+
+    def solve(self, backend: Backend, target: float) -> Point:
+        """Solve at a lambda or budget, and return the back end's answer in the problem's units."""
+        units, problem = self.units, self.source
+        lam_unit = units.objective / units.penalty
+        self.parameter.value = target / (units.penalty if self.form == "budget" else lam_unit)
+        value, error = backend.solve(self.problem)
+        worth = units.penalty if self.form == "least" else units.objective
+        lam = {"lam": target, "least": 1.0}.get(self.form)
+        if lam is None:
+            lam = max(_dual(self._budget).item(), 0.0) * lam_unit
+        coupling = None
+        if self._copying is not None:
+            coupling, on = np.zeros(len(problem.origin) + 1), np.append(self._coupled, -1)
+            coupling[on] = -_dual(self._copying) * worth / self._copy_units
+        theta = np.zeros(len(problem.y)) if self._link is None else _dual(self._link)
+        coef = units.coef[self.columns] * _value(self.beta)
+        return Point(
+            columns=self.columns,
+            block=self.block,
+            coef=coef,
+            intercept=units.eta * _value(self.level).item(),
+            theta=theta * worth / units.eta,
+            coupling=coupling,
+            lam=lam,
+            budget_multipliers={
+                index: max(_dual(condition).item(), 0.0) * worth / size
+                for index, (condition, size) in self._budgets.items()
+            },
+            general_multipliers={
+                index: problem.general[index].multiplier([_dual(c) * worth for c in conditions])
+                for index, conditions in self._general.items()
+            },
+            lower_bound=(value - error) * worth,
+            solver=backend.name.lower(),
+        )
+
+    def violation(self, point: Point) -> float:
+        """Return how far a point is outside the general constraints, as a share of their range."""
+        if not self._general:
+            return 0.0
+        ranges = self._ranges
+        full = np.append(point.full_coef(len(self.source.origin))[self._coupled], point.intercept)
+        self._copy.value = full / self._copy_units
+        with np.errstate(all="ignore"):
+            return float(np.max([np.max(c.violation() / size) for c, size in ranges], initial=0.0))
+
+    @cached_property
+    def _ranges(self) -> list[tuple[cp.Constraint, Any]]:
+        """Each general condition, with how much typical coefficients move its two sides apart."""
+        conditions = [c for conditions in self._general.values() for c in conditions]
+        trials = np.random.default_rng(0).uniform(0.0, 1.0, (3, self._copy.size))
+        sides: list[list[Any]] = [[] for _ in conditions]
+        for trial in (0 * trials[0], *trials):
+            self._copy.value = trial
+            for seen, condition in zip(sides, conditions, strict=True):
+                with np.errstate(all="ignore"):
+                    seen.append(condition.expr.value if len(condition.args) == 2 else np.nan)
+        spans = [np.fmax.reduce(seen) - np.fmin.reduce(seen) for seen in map(np.array, sides)]
+        return [
+            (c, np.max(span) if np.size(span) and 0 < np.max(span) < np.inf else 1.0)
+            for c, span in zip(conditions, spans, strict=True)
+        ]
+
+    def _keep(self, constraint: cp.Constraint) -> cp.Constraint:
+        self._constraints.append(constraint)
+        return constraint
+
+    def _bounds(self) -> list[cp.Constraint]:
+        unit = self.units.coef[self.columns]
+        lower, upper = (
+            self.source.lower[self.columns] / unit,
+            self.source.upper[self.columns] / unit,
+        )
+        held = lower == upper
+        at, above, below = map(
+            np.flatnonzero, (held, ~held & (lower > -np.inf), ~held & (upper < np.inf))
+        )
+        return [
+            *([self.beta[at] == lower[at]] if len(at) else []),
+            *([self.beta[above] >= lower[above]] if len(above) else []),
+            *([self.beta[below] <= upper[below]] if len(below) else []),
+        ]
+
+    def _define_eta(self, eta: cp.Expression | Floats) -> cp.Constraint:
+        problem, units, block = self.source, self.units, self.block
+        predictor = self.level + problem.offset / units.eta
+        if len(block):
+            unit = units.coef[self.columns] / units.eta
+            values = block.values * unit[:, None]
+            predictor = predictor + cp.Constant(values.T) @ self.beta
+            if block.shift.any():  # One variable for the centring keeps a sparse X sparse.
+                centring = cp.Variable(name="centring")
+                self._keep(centring == (block.shift * unit) @ self.beta)
+                predictor = predictor - centring
+        return self._keep(eta - predictor == 0)
+
+    def _define_copy(self) -> cp.Constraint:
+        self._copy_units = np.append(self.units.coef[self._coupled], self.units.eta)
+        _, rows, places = np.intersect1d(self._coupled, self.columns, return_indices=True)
+        shape = len(self._coupled), len(self.columns)
+        chosen = scipy.sparse.csc_array((np.ones(len(rows)), (rows, places)), shape=shape)
+        original = chosen @ self.beta if len(rows) else np.zeros(shape[0])
+        return self._keep(self._copy - cp.hstack([original, self.level]) == 0)
+
+    def _copied(self, columns: Indices, factor: Floats) -> cp.Expression:
+        """Return factor * b[columns] / unit from the copy, with 0 for columns that it lacks."""
+        _, rows, places = np.intersect1d(columns, self._coupled, return_indices=True)
+        shape = len(columns), self._copy.size
+        return scipy.sparse.csc_array((factor[rows], (rows, places)), shape=shape) @ self._copy
+
+    def _general_conditions(self, term: Constraint) -> list[cp.Constraint]:
+        problem, unit = self.source, self.units.coef
+        every = np.arange(len(unit))
+        coef = self._copied(every, unit / problem.design.scale)
+        if isinstance(term, Added):
+            level = self.units.eta * self._copy[-1] + problem.level
+            conditions = term.restated(
+                self._copied(every, unit), level - problem.design.mean @ coef
+            )
+        else:
+            conditions = term.conditions(coef)
+        return [self._keep(condition) for condition in conditions]
+
+    def _loss(self, eta: cp.Variable) -> cp.Expression:
+        problem, units = self.source, self.units
+        loss = problem.loss.in_units(units.eta) if units.eta != 1 else problem.loss
+        if loss is None:
+            total = problem.loss.weighted_sum(problem.y, units.eta * eta, problem.weights)
+        else:
+            total = loss.weighted_sum(problem.y / units.eta, eta, problem.weights)
+        return total / units.objective
+
+    def _penalty(self, placed: PlacedPenalty, size: float) -> cp.Expression:
+        """Return the penalty over `size`."""
+        shrinkage = placed.shrinkage.take(self.columns).of_multiple(self.units.coef[self.columns])
+        total = shrinkage.times(1 / size).expression(self.beta)
+        for coupling in placed.couplings:
+            seen = coupling.view * self.units.coef[coupling.columns]
+            unit = float(np.median(seen)) if self.units.normalized else 1.0
+            degree = coupling.term.degree(len(seen), unit) if unit != 1 else None
+            unit, worth = (1.0, 1.0) if degree is None else (unit, unit**degree)
+            expression = coupling.term.expression(self._copied(coupling.columns, seen / unit))
+            total = total + coupling.factor * worth / size * cp.sum(expression)
+        return total
+
+
+def _dual(constraint: cp.Constraint) -> Floats:
+    dual = constraint.dual_value
+    if isinstance(dual, list):  # A cone has a dual for each argument.
+        return np.concatenate([np.ravel(part) for part in dual])
+    return np.zeros(constraint.shape) if dual is None else np.asarray(dual, dtype=float)
+
+
+def _value(expression: cp.Expression) -> Floats:
+    value = expression.value
+    return np.zeros(expression.shape) if value is None else np.asarray(value, dtype=float)

@@ -1,0 +1,133 @@
+"""A back end's answer, and the units in which it was asked."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.data.block import Block
+from penreg.problem import Problem
+from penreg.solvers.certificate import relative_gaps
+from penreg.terms.shrinkage import Shrinkage
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """The sizes by which eta, each coefficient, the objective and the penalty are divided."""
+
+    eta: float
+    coef: Floats
+    objective: float
+    penalty: float
+    normalized: bool = True
+
+    @classmethod
+    def natural(cls, problem: Problem) -> Units:
+        """Return the units that the user sees."""
+        return cls(1.0, np.ones(len(problem.origin)), 1.0, 1.0, normalized=False)
+
+    @classmethod
+    def suited(cls, problem: Problem, lam: float) -> Units:
+        """Return units in which the solution near `lam` is of order 1, as back ends need."""
+        norms = problem.design.norms
+        coef = problem.eta_unit / np.where(norms > 0, norms, 1.0)
+        shrinkage = problem.shrinkage(lam)
+        for placed, limit in problem.budgets.values():
+            shrinkage += placed.shrinkage.times(problem.loss_unit / limit if limit else 0.0)
+        # No coefficient is so large that its own penalty exceeds the null loss.
+        for q, weights in shrinkage.powers.items():
+            with np.errstate(divide="ignore"):
+                coef = np.minimum(coef, (problem.loss_unit / weights) ** (1 / q))
+        if shrinkage.groups is not None:
+            shared = shrinkage.group_sums(coef) / np.maximum(shrinkage.group_sums(1 + 0 * coef), 1)
+            coef = np.where(shrinkage.groups >= 0, shared, coef)
+        penalty = problem.loss_unit / (lam or problem.balanced_lam)
+        return cls(problem.eta_unit, coef, problem.loss_unit, penalty)
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """Coefficients on some columns, with the duals that vouch for them.
+
+    `coupling` is a subgradient of the terms that only CVXPY describes, in every coefficient and
+    then the intercept. `lower_bound` is the back end's own bound on the optimal value.
+    """
+
+    columns: Indices
+    block: Block
+    coef: Floats
+    intercept: float
+    theta: Floats
+    coupling: Floats | None
+    lam: float
+    budget_multipliers: dict[int, float]
+    general_multipliers: dict[int, Any]
+    lower_bound: float
+    solver: str
+
+    def full_coef(self, size: int) -> Floats:
+        """Return all the coefficients."""
+        full = np.zeros(size)
+        full[self.columns] = self.coef
+        return full
+
+    def eta(self, problem: Problem) -> Floats:
+        """Return the linear predictor."""
+        return problem.predictor(self.block, self.coef, np.array(self.intercept))
+
+    def gradient(self, problem: Problem | None = None) -> Floats:
+        """Return what the shrinkage must balance, on the point's columns or on all a problem's."""
+        if problem is None:
+            gradient, columns = self.block.correlate(self.theta), self.columns
+        else:
+            gradient = problem.design.correlate(self.theta[None])[0]
+            columns = np.arange(len(gradient))
+        return gradient if self.coupling is None else gradient - self.coupling[columns]
+
+    def shrinkage(self, problem: Problem) -> Shrinkage:
+        """Return the shrinkage in the Lagrangian, on all columns."""
+        total = problem.shrinkage(self.lam)
+        for index, multiplier in self.budget_multipliers.items():
+            total += problem.budgets[index][0].shrinkage.times(multiplier)
+        return total
+
+    def limits(self, problem: Problem, budget: float | None) -> list[tuple[Any, float, float]]:
+        """Return each penalty that has a limit, with the limit and its multiplier."""
+        limits = [(*problem.budgets[i], m) for i, m in self.budget_multipliers.items()]
+        return limits if budget is None else [*limits, (problem.penalty, budget, self.lam)]
+
+    def with_duals_of(self, other: Point) -> Point:
+        """Return these coefficients with another point's duals."""
+        primal = {name: getattr(self, name) for name in ("columns", "block", "coef", "intercept")}
+        return replace(other, **primal)
+
+    def gap(self, problem: Problem, budget: float | None) -> float:
+        """Return the relative gap, or infinity if a budget is overspent."""
+        coefs, eta = self.coef[None], self.eta(problem)[None]
+        shrinkage = self.shrinkage(problem).take(self.columns)
+        coupling = None if self.coupling is None else self.coupling[np.append(self.columns, -1)]
+        gap = relative_gaps(
+            problem, self.columns, self.block, shrinkage, coefs, eta, self.theta[None], coupling
+        )[0]
+        for placed, limit, multiplier in self.limits(problem, budget):
+            unspent = limit - placed.value(self.columns, coefs)[0]
+            leeway = 1e-9 * abs(limit)
+            if placed.couplings:
+                leeway += 1e-9 * problem.loss_unit / max(multiplier, problem.balanced_lam)
+            gap += multiplier * abs(unspent) / problem.loss_unit if unspent >= -leeway else np.inf
+        if coupling is not None or not (problem.loss.has_conjugate or problem.loss.smooth):
+            objective = problem.mean_loss(eta) + problem.fixed.value(self.columns, coefs)
+            if budget is None and self.lam > 0:
+                objective += self.lam * problem.penalty.value(self.columns, coefs)
+            gap = np.maximum(gap, abs(objective[0] - self.lower_bound) / problem.loss_unit)
+        return float(gap) if gap == gap else np.inf
+
+
+class Certified(NamedTuple):
+    """A point that has passed."""
+
+    point: Point
+    gap: float

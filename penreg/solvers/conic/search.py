@@ -1,0 +1,191 @@
+"""One certified point from CVXPY: grow the columns, sharpen the answer, retry if it fails."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.errors import ConvergenceError, InfeasibleError, UnboundedError, UnsupportedError
+from penreg.problem import Problem
+from penreg.solvers.conic.backends import Backend, backends
+from penreg.solvers.conic.formulation import Form, Formulation
+from penreg.solvers.conic.point import Certified, Point, Units
+from penreg.solvers.conic.sharpen import polished, snapped, within_budgets
+from penreg.solvers.optimality import ROUND_OFF, excess, pull
+
+# With no more columns than this, compiling again would cost more than a smaller problem saves.
+_FEW_COLUMNS = 100
+_NEWCOMERS = 40
+# A formulation is kept while lambda stays within this factor of the one that its units suit.
+_REACH = 1e4
+_FEASIBLE = 1e-9
+
+
+class Search:
+    """Solves one problem in one form at many targets, compiling only when columns are added."""
+
+    def __init__(self, problem: Problem, form: Form) -> None:
+        self.problem, self.form = problem, form
+        quadratic = problem.loss.smooth and problem.loss.knots is not None
+        self._backends = backends(problem.spec.solver, quadratic=quadratic)
+        self._everything = np.flatnonzero(problem.movable | (problem.origin != 0))
+        self._columns = self._first_columns()
+        self._formulation: Formulation | None = None
+        self._lam = problem.balanced_lam
+
+    def aim(self, targets: Floats) -> None:
+        """Choose units for the loosest of the targets to come."""
+        positive = targets[targets > 0]
+        if len(positive) and self._formulation is None:
+            self._lam = self._lam_near(positive.min() if self.form == "lam" else positive.max())
+
+    def solve(self, target: float) -> Certified:
+        """Return the solution at a lambda or budget, or raise."""
+        near = self._lam_near(target) if target > 0 else 0.0
+        if not self._lam / _REACH <= near * (1 + 1e-9) <= self._lam * _REACH * 10:
+            self._lam, self._formulation = near, None
+        failures: list[Exception] = []
+        for attempt, backend in enumerate(self._backends):
+            if attempt and self._lam != near:
+                self._lam, self._formulation = near, None
+            try:
+                return self._certify(self._grow(backend, target), backend, target)
+            except (ConvergenceError, InfeasibleError, UnboundedError, UnsupportedError) as error:
+                failures.append(error)
+                if sum(isinstance(f, InfeasibleError | UnboundedError) for f in failures) == 2:
+                    break
+        for failure in failures:
+            if isinstance(failure, InfeasibleError | UnboundedError):
+                raise failure
+        reasons = dict.fromkeys(str(f) for f in failures if isinstance(f, ConvergenceError))
+        if not reasons:
+            raise failures[-1]
+        remedy = "" if self.problem.spec.solver == "auto" else ', or use solver="auto"'
+        raise ConvergenceError(
+            f"No answer reached tol = {self.problem.spec.tol:g} at {self.form} = {target:g}: "
+            f"{'; '.join(reasons)}. Raise tol{remedy}."
+        )
+
+    def least_penalty(self, fitted: Floats | None = None) -> Point:
+        """Return the coefficients of least penalty, among those with a given linear predictor."""
+        problem = self.problem
+        units = Units.suited(problem, 0.0)
+        formulation = Formulation(problem, self._everything, "least", units, fitted)
+        for backend in self._backends:
+            try:
+                return snapped(problem, formulation.solve(backend, 0.0), units, 1e-8)
+            except (ConvergenceError, UnsupportedError) as error:
+                failure = error
+        raise failure
+
+    def _lam_near(self, target: float) -> float:
+        """Return lambda, or the most that a budget's multiplier is likely to be."""
+        if self.form == "lam":
+            return target
+        return max(self.problem.loss_unit / target, 1e-4 * self.problem.balanced_lam)
+
+    def _first_columns(self) -> Indices:
+        """Return the columns that no kink holds at zero, and those that y pulls hardest."""
+        problem = self.problem
+        if len(self._everything) <= _FEW_COLUMNS:
+            return self._everything
+        shrinkage = problem.shrinkage(1.0)
+        for placed, _ in problem.budgets.values():
+            shrinkage += placed.shrinkage
+        holding = shrinkage.weights(1) + shrinkage.group_weights
+        if problem.loss.defines("gradient"):
+            theta = problem.dual(problem.offset)
+        else:
+            theta = problem.weights * (problem.y - problem.y @ problem.weights)
+        pulls = pull(problem, problem.design.correlate(theta[None])[0])
+        held = self._everything[
+            (holding[self._everything] > 0) & (problem.origin[self._everything] == 0)
+        ]
+        hardest = held[np.argsort(-pulls[held] / holding[held])[:_NEWCOMERS]]
+        return self._with_groups(np.union1d(np.setdiff1d(self._everything, held), hardest))
+
+    def _with_groups(self, columns: Indices) -> Indices:
+        for placed in self.problem.penalties:
+            if (groups := placed.shrinkage.groups) is not None:
+                mates = np.isin(groups, groups[columns]) & (groups >= 0) & self.problem.movable
+                columns = np.union1d(columns, np.flatnonzero(mates))
+        # A problem on most of the columns is no cheaper than the whole one.
+        return self._everything if len(columns) > 0.6 * len(self._everything) else columns
+
+    def _grow(self, backend: Backend, target: float) -> Point:
+        """Solve on more and more columns, until the duals show that no other is needed."""
+        problem = self.problem
+        while True:
+            if self._formulation is None:
+                units = Units.suited(problem, self._lam)
+                self._formulation = Formulation(problem, self._columns, self.form, units)
+            whole = len(self._columns) == len(self._everything)
+            try:
+                point = self._formulation.solve(backend, target)
+            except InfeasibleError:
+                if whole:
+                    raise
+                self._columns, self._formulation = self._everything, None
+                continue
+            violators = () if whole else self._violators(point)
+            if len(violators) == 0:
+                return point
+            active = np.count_nonzero(snapped(problem, point, self._formulation.units, 1e-8).coef)
+            newcomers = violators[: max(_NEWCOMERS, active, len(self._columns) // 4)]
+            self._columns = self._with_groups(np.union1d(self._columns, newcomers))
+            self._formulation = None
+
+    def _violators(self, point: Point) -> Indices:
+        """Return the columns left out that the duals would move from zero, worst first."""
+        problem, units = self.problem, self.problem.gradient_units
+        pulls = pull(problem, point.gradient(problem)) - ROUND_OFF * units
+        over = excess(point.shrinkage(problem), pulls) / units
+        over[point.columns] = 0.0
+        violators = np.flatnonzero((over > 0) & problem.movable)
+        return violators[np.argsort(-over[violators])]
+
+    def _certify(self, raw: Point, backend: Backend, target: float) -> Certified:
+        problem, best = self.problem, np.inf
+        budget = target if self.form == "budget" else None
+        formulation = self._formulation
+        assert formulation is not None
+        whole = len(raw.columns) == len(self._everything)
+        for point in self._sharpenings(formulation, raw, backend, target):
+            if point is None or formulation.violation(point) > _FEASIBLE:
+                continue
+            gap = point.gap(problem, budget)
+            if gap <= problem.spec.tol and (
+                whole or point.theta is raw.theta or not len(self._violators(point))
+            ):
+                return Certified(point, gap)
+            best = min(best, gap)
+        reached = f"reached a gap of {best:.0e}" if best < np.inf else "broke a constraint"
+        raise ConvergenceError(f"{backend.name} {reached}")
+
+    def _sharpenings(
+        self, formulation: Formulation, raw: Point, backend: Backend, target: float
+    ) -> Iterator[Point | None]:
+        """Yield versions of the answer that have exact zeros, from the cheapest and sharpest on."""
+        problem, units = self.problem, formulation.units
+        budget = target if self.form == "budget" else None
+        for tolerance in (1e-6, 1e-8) if raw.coupling is not None else (0.0,):
+            point = snapped(problem, raw, units, tolerance)
+            yield polished(problem, point, units, budget)
+            yield within_budgets(problem, point, budget)
+        # Snapping moved too much, as it can at a breakpoint: solve again with the zeros held.
+        kept = point.coef != 0
+        if not kept.all():
+            try:
+                again = Formulation(problem, raw.columns[kept], self.form, units).solve(
+                    backend, target
+                )
+            except InfeasibleError:
+                return
+            coef = np.zeros(len(kept))
+            coef[kept] = snapped(problem, again, units, tolerance).coef
+            yield within_budgets(
+                problem, replace(raw, coef=coef, intercept=again.intercept), budget
+            )

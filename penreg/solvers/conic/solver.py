@@ -1,0 +1,243 @@
+"""Any convex model through CVXPY, including the two ends of its path."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from penreg.arrays import Floats
+from penreg.errors import ConvergenceError, InfeasibleError, UnboundedError
+from penreg.parallel import stop_if_abandoned
+from penreg.problem import Problem
+from penreg.solution import Solution
+from penreg.solvers.base import Solver, require_affordable
+from penreg.solvers.conic.point import Certified, Point, Units
+from penreg.solvers.conic.sharpen import polished
+from penreg.solvers.optimality import box_multipliers, top_lam
+
+if TYPE_CHECKING:
+    from penreg.solvers.conic.formulation import Form
+    from penreg.solvers.conic.search import Search
+
+_CVXPY_LOCK = threading.RLock()  # CVXPY is not thread-safe.
+# A probe of the loss-budget frontier spends enough to lower the loss by this share.
+_PROBE = 1e-4
+
+
+class ConicSolver(Solver):
+    """The general route. It compiles once for each form and set of columns."""
+
+    threads = False
+
+    @classmethod
+    def refusal(cls, problem: Problem) -> str | None:
+        if not all(placed.shrinkage.convex for placed in problem.penalties):
+            return "Lq with q < 1 is not convex, and CVXPY takes only convex models"
+        return None
+
+    def top(self) -> float:
+        with _CVXPY_LOCK:
+            return self._top[0]
+
+    def penalized(self, lams: Floats) -> Solution:
+        with _CVXPY_LOCK:
+            self._by_lam.aim(lams)
+            return self._solve_each(self._at_lam, lams)
+
+    def constrained(self, budgets: Floats) -> Solution:
+        with _CVXPY_LOCK:
+            self._by_budget.aim(budgets)
+            return self._solve_each(self._at_budget, budgets)
+
+    @cached_property
+    def _by_lam(self) -> Search:
+        return _search(self.problem, "lam")
+
+    @cached_property
+    def _by_budget(self) -> Search:
+        return _search(self.problem, "budget")
+
+    def _at_lam(self, lam: float) -> Certified:
+        if lam == 0 or not self.problem.penalty.support.any():
+            point, gap = self._unpenalized
+            return Certified(replace(point, lam=lam), gap)
+        if "_top" in vars(self) and lam >= self._top[0] and (null := self._top[1]):
+            return Certified(replace(null.point, lam=lam), null.gap)
+        return self._by_lam.solve(lam)
+
+    def _at_budget(self, budget: float) -> Certified:
+        problem = self.problem
+        least, room = self._least
+        require_affordable(budget, least - room)
+        if budget <= least + room or not problem.penalty.support.any():
+            top, null = self._top
+            if null is None:
+                null = self._at_lam(2 * top) if top < np.inf else self._by_budget.solve(budget)
+            return Certified(replace(null.point, lam=top), null.gap)
+        found = self._by_budget.solve(budget)
+        if found.point.lam * abs(budget) < 1e-4 * problem.loss_unit:
+            with suppress(UnboundedError, ConvergenceError):
+                if self._spent(self._unpenalized.point) <= budget + 1e-9 * abs(budget):
+                    return self._unpenalized
+            slack = replace(found.point, lam=0.0)
+            if self._spent(slack) < budget * (1 - 1e-6):
+                gap = slack.gap(problem, budget)
+                found = Certified(slack, gap) if gap <= problem.spec.tol else found
+        return self._with_least_multiplier(found, budget)
+
+    def _with_least_multiplier(self, found: Certified, budget: float) -> Certified:
+        """At a corner of the frontier many multipliers are valid; the least is that just beyond."""
+        problem, point = self.problem, found.point
+        if point.lam == 0 or self._spare_duals(point) < 0:
+            return found
+        with suppress(ConvergenceError):
+            beyond = self._by_budget.solve(budget * (1 + 1e-5)).point
+            if len(beyond.columns) == len(point.columns) and beyond.lam < point.lam:
+                other = point.with_duals_of(replace(beyond, lower_bound=point.lower_bound))
+                if (gap := other.gap(problem, budget)) <= problem.spec.tol:
+                    return Certified(other, gap)
+        return found
+
+    @cached_property
+    def _unpenalized(self) -> Certified:
+        """The solution at lambda = 0; of several, the one of least penalty."""
+        problem = self.problem
+        plain = _search(replace(problem, penalty=problem.penalty.dropped()), "lam").solve(0.0)
+        point = plain.point
+        if problem.fixed.support.any() or not problem.penalty.support.any():
+            return Certified(point, plain.gap)
+        free = problem.movable.sum()
+        if free == len(point.block) < len(problem.y):
+            gram, norms = point.block.gram(problem.weights), problem.design.norms[point.columns]
+            if (
+                norms.all()
+                and np.linalg.eigvalsh(gram / np.outer(norms, norms)).min(initial=1) > 1e-11
+            ):
+                return Certified(point, plain.gap)
+        least = self._by_lam.least_penalty(point.eta(problem)).with_duals_of(point)
+        for candidate in (polished(problem, least, Units.suited(problem, 0.0), None), least):
+            if candidate and (gap := candidate.gap(problem, None)) <= problem.spec.tol:
+                return Certified(candidate, gap)
+        raise ConvergenceError("The unpenalized fit of least penalty was not found. Use lam > 0.")
+
+    @cached_property
+    def _least(self) -> tuple[float, float]:
+        """The least feasible penalty, and how far from it a budget still counts as equal."""
+        problem = self.problem
+        if not (problem.coupled.any() or problem.budgets):
+            least = float(problem.penalty.shrinkage.value(problem.origin))
+            return least, 1e-12 * least
+        try:
+            least = self._spent(self._by_budget.least_penalty())
+        except UnboundedError:
+            return -np.inf, 0.0
+        room = 1e-9 * problem.loss_unit / problem.balanced_lam
+        return (0.0, 1e-3 * room) if abs(least) < room else (least, room + 1e-8 * abs(least))
+
+    @cached_property
+    def _top(self) -> tuple[float, Certified | None]:
+        """The top of the path, and the solution there if it is simply the null fit."""
+        problem = self.problem
+        if not problem.penalty.support.any():
+            return 0.0, self._unpenalized
+        null = None
+        if not problem.penalty.couplings:
+            with suppress(InfeasibleError):
+                null = _search(problem.pinned(), "lam").solve(0.0)
+        if null is None:
+            probes = self._probes(problem.balanced_lam)
+            finite = (
+                probes is not None
+                and probes[0].lam <= 1.05 * probes[1].lam + 1e-8 * problem.balanced_lam
+            )
+            if probes is None or not finite:
+                return np.inf, None
+            top = (2 * probes[0].lam - probes[1].lam) * (1 + 1e-5)
+            return top if top > 1e-7 * problem.balanced_lam else 0.0, None
+        top = top_lam(problem, null.point.gradient(problem))
+        if 0 < top < np.inf and (problem.coupled.any() or self._spare_duals(null.point) > 0):
+            # Any dual gives a valid lambda. The least is the limit of the duals along the path.
+            with suppress(ConvergenceError):
+                limit = _extrapolated(*(self._probes(top) or ()))
+                lower = top_lam(problem, limit.gradient(problem))
+                point = null.point.with_duals_of(replace(limit, lower_bound=null.point.lower_bound))
+                gap = replace(point, lam=lower).gap(problem, None)
+                if lower < top * (1 - 1e-5) and gap <= problem.spec.tol:
+                    return lower if lower > 1e-7 * top else 0.0, Certified(point, gap)
+        return top, null
+
+    def _spare_duals(self, point: Point) -> int:
+        """Return by how many the rows on a kink of the loss outnumber the free coefficients."""
+        problem = self.problem
+        if problem.loss.smooth:
+            return -1
+        on_kink = np.abs(problem.y - point.eta(problem)) < 1e-7 * problem.eta_unit
+        return on_kink.sum() - np.count_nonzero(point.coef) - problem.spec.intercept
+
+    def _probes(self, lam: float) -> tuple[Point, Point] | None:
+        """Return the solutions at one and at two small steps above the least penalty."""
+        least, _ = self._least
+        if np.isinf(least):
+            return None
+        for _ in range(4):
+            step = _PROBE * self.problem.loss_unit / lam
+            first = self._by_budget.solve(least + step).point
+            if 0.1 * lam < first.lam < 3 * lam:
+                break
+            lam = first.lam if first.lam > 1e-3 * lam else 1e3 * lam
+        return first, self._by_budget.solve(least + 2 * step).point
+
+    def _spent(self, point: Point) -> float:
+        return float(self.problem.penalty.value(point.columns, point.coef[None])[0])
+
+    def _solve_each(self, solve: Callable[[float], Certified], targets: Floats) -> Solution:
+        pieces = []
+        for target in targets:
+            stop_if_abandoned()
+            pieces.append(self._as_solution(*solve(float(target))))
+        return Solution.join(pieces)
+
+    def _as_solution(self, point: Point, gap: float) -> Solution:
+        problem, used = self.problem, np.flatnonzero(point.coef)
+
+        def multipliers() -> list[tuple[Any, ...]]:
+            found = {**point.budget_multipliers, **point.general_multipliers}
+            if problem.boxes:
+                shrinkage = replace(point, lam=point.lam if point.lam < np.inf else 0.0).shrinkage(
+                    problem
+                )
+                coef = point.full_coef(shrinkage.size)
+                found |= box_multipliers(problem, shrinkage, coef, point.gradient(problem))
+            return [tuple(found[index] for index in sorted(found))]
+
+        return Solution(
+            point.columns[used],
+            point.coef[used][None],
+            np.array([point.intercept]),
+            np.array([point.lam]),
+            problem.mean_loss(point.eta(problem)[None]),
+            np.array([gap]),
+            solver=point.solver,
+            dual_bound=problem.loss.has_conjugate and point.coupling is None,
+            multipliers=multipliers,
+        )
+
+
+def _search(problem: Problem, form: Form) -> Search:
+    from penreg.solvers.conic.search import Search  # This loads CVXPY.
+
+    return Search(problem, form)
+
+
+def _extrapolated(near: Point, far: Point) -> Point:
+    """Carry the duals at one and at two steps along the path back to its start."""
+    coupling = near.coupling
+    if coupling is not None and far.coupling is not None:
+        coupling = 2 * coupling - far.coupling
+    return replace(near, theta=2 * near.theta - far.theta, coupling=coupling)

@@ -1,0 +1,1 @@
+"""Solvers that need no CVXPY: drivers in NumPy, inner loops in Numba."""

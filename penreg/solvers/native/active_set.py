@@ -1,0 +1,87 @@
+"""The exact engine for L1 and ridge penalties: it keeps the working set's Gram matrix."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from penreg.arrays import Floats
+from penreg.problem import Problem
+from penreg.solvers.native import active_set_kernel as kernels
+from penreg.solvers.native.engine import Engine, LeastSquares, Leg, Points
+
+
+class ActiveSet(Engine):
+    """Greedy coordinate descent with an exact finish; see `active_set_kernel`."""
+
+    name = "active set"
+
+    def __init__(self) -> None:
+        self._state = _allocate(0)
+        self._weights: Floats | None = None
+
+    @classmethod
+    def suits(cls, problem: Problem) -> bool:
+        shrinkages = problem.penalty.shrinkage, problem.fixed.shrinkage
+        return all(set(h.powers) <= {1, 2} and h.groups is None for h in shrinkages)
+
+    def trace(self, squares: LeastSquares, starts: Points, leg: Leg) -> Points:
+        self._absorb(squares)
+        weighted = squares.responses * squares.weights
+        linears = np.ascontiguousarray(squares.block.correlate(weighted))
+        scale = float(np.sqrt(weighted[0] @ squares.responses[0]))
+        coefs, lams = np.empty((len(leg.targets), len(squares.block))), np.empty(len(leg.targets))
+        coefs[: len(linears)], lams[: len(linears)] = starts.coefs, starts.lams
+        reached = kernels.trace(
+            self._state,
+            linears,
+            scale,
+            leg.targets,
+            leg.by_budget,
+            leg.floor,
+            leg.tiny,
+            coefs,
+            lams,
+        )
+        return Points(coefs[: reached or 1], lams[: reached or 1], reached)
+
+    def _absorb(self, squares: LeastSquares) -> None:
+        """Bring the Gram matrix up to date with new columns, or with new row weights."""
+        state, size = self._state, len(squares.block)
+        if squares.weights is not self._weights:
+            self._weights, state.counts[:], state.places[:] = squares.weights, 0, 0
+        known = state.counts[kernels.SIZE]
+        if size == known:
+            return
+        if size > len(state.gram):
+            self._state = state = _grown(state, size)
+        rows = squares.block.gram(squares.weights, known)
+        state.gram[known:size, :size] = rows
+        state.gram[:known, known:size] = rows[:, :known].T
+        state.terms[:, :size] = (
+            *(h.weights(q) for h in (squares.penalty, squares.fixed) for q in (1, 2)),
+            squares.lower,
+            squares.upper,
+        )
+        state.counts[kernels.SIZE] = size
+
+
+def _allocate(room: int) -> kernels.State:
+    return kernels.State(
+        gram=np.empty((room, room)),
+        factor=np.empty((room, room)),
+        terms=np.empty((6, room)),
+        work=np.zeros((kernels.WORK_ROWS, room)),
+        places=np.zeros((3, room), dtype=np.intp),
+        counts=np.zeros(3, dtype=np.intp),
+    )
+
+
+def _grown(old: kernels.State, size: int) -> kernels.State:
+    known, active = old.counts[kernels.SIZE], old.counts[kernels.ACTIVE]
+    # Rows that are an odd number of cache lines long don't compete for the same cache sets.
+    new = _allocate(8 * (min(3 * size, size + 1000) // 8 | 1) + 16)
+    new.gram[:known, :known] = old.gram[:known, :known]
+    new.factor[:active, :active] = old.factor[:active, :active]
+    new.work[:, :known], new.places[:, :known] = old.work[:, :known], old.places[:, :known]
+    new.counts[:] = old.counts
+    return new

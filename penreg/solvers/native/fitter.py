@@ -1,0 +1,53 @@
+"""From the model's loss to the least-squares problems that engines solve."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.problem import Problem
+from penreg.solvers.native.engine import Engine, Leg, Points
+from penreg.solvers.native.working_set import WorkingSet
+
+
+class Fitted(NamedTuple):
+    """Points of a path on the working set."""
+
+    coefs: Floats
+    intercepts: Floats
+    lams: Floats
+
+    def take(self, points: Indices | slice) -> Fitted:
+        """Return some of the points."""
+        return Fitted(self.coefs[points], self.intercepts[points], self.lams[points])
+
+    @classmethod
+    def join(cls, legs: list[Fitted]) -> Fitted:
+        """Return the points of several legs, in turn."""
+        return cls(*map(np.concatenate, zip(*legs, strict=True)))
+
+
+class Fitter:
+    """Squared loss, which an engine solves as it is: y and the columns are already centred."""
+
+    def __init__(self, problem: Problem, engine: Engine) -> None:
+        self.problem, self.engine, self.name = problem, engine, engine.name
+        self._weights = (problem.loss.quadratic or 1.0) * problem.weights
+
+    def longest_leg(self, working: WorkingSet) -> int:
+        """Return the most points to solve in one call, so that Ctrl-C is soon noticed."""
+        return int(np.clip(2e7 // (len(working) + 1) ** 2, 4, 1000))
+
+    def fit(self, working: WorkingSet, start: Fitted, leg: Leg) -> tuple[Fitted, Floats, int]:
+        """Return the points of a leg, their linear predictors, and how many met their targets."""
+        squares = replace(working.squares, weights=self._weights)
+        coefs, lams, reached = self.engine.trace(squares, Points(start.coefs, start.lams), leg)
+        return Fitted(coefs, np.zeros(len(lams)), lams), working.block.predict(coefs), reached
+
+
+def fitter_for(problem: Problem, engine: Engine) -> Fitter:
+    """Return the way to fit the problem's loss with an engine."""
+    return Fitter(problem, engine)

@@ -1,0 +1,95 @@
+"""The optimality conditions g ∈ ∂h(b) + N(b), for g = Z'theta, shrinkage h and the bounds' cone N."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.problem import Problem
+from penreg.terms.shrinkage import Shrinkage
+
+#: The share of a typical gradient that may be round-off.
+ROUND_OFF = 1e-13
+
+
+def pull(problem: Problem, gradient: Floats, columns: Indices | slice = slice(None)) -> Floats:
+    """Return how hard the loss pulls each coefficient from `origin`, where the bounds allow."""
+    if not problem.boxes:
+        return np.abs(gradient) * problem.movable[columns]
+    origin = problem.origin[columns]
+    up, down = origin < problem.upper[columns], origin > problem.lower[columns]
+    return np.maximum(np.maximum(gradient * up, -gradient * down), 0.0)
+
+
+def excess(shrinkage: Shrinkage, pulls: Floats) -> Floats:
+    """Return how far the pull on each coefficient or group exceeds what can hold it at zero."""
+    beyond = pulls - shrinkage.weights(1)
+    if shrinkage.groups is None:
+        return beyond
+    lengths = np.sqrt(shrinkage.group_sums(np.maximum(beyond, 0.0) ** 2))
+    return np.where(shrinkage.groups >= 0, lengths - shrinkage.group_weights, beyond)
+
+
+def top_lam(problem: Problem, gradient: Floats) -> float:
+    """Return the least lambda that holds every penalized coefficient at `origin`, or infinity.
+
+    The excess is convex in lambda, so Newton's method climbs to each column's root; it takes one
+    step unless groups are mixed with L1.
+    """
+    penalty, fixed, origin = problem.penalty.shrinkage, problem.fixed.shrinkage, problem.origin
+    noise = ROUND_OFF * problem.gradient_units
+    pulls, rates = pull(problem, gradient) * penalty.support, penalty.weights(1)
+    if origin.any():
+        pulls = pulls - np.abs(fixed.smooth_gradient(origin))
+        rates = rates + np.abs(penalty.smooth_gradient(origin))
+    lams, shrinkage = np.zeros(len(pulls)), fixed + penalty.times(0.0)
+    for _ in range(100):
+        over, slopes = excess(shrinkage, pulls), rates
+        if shrinkage.groups is not None:
+            beyond = shrinkage.direction(np.maximum(pulls - shrinkage.weights(1), 0.0))
+            grouped = penalty.group_weights + shrinkage.group_sums(beyond * rates)
+            slopes = np.where(shrinkage.groups >= 0, grouped, rates)
+        rising = over > noise
+        with np.errstate(divide="ignore"):
+            lams[rising] += over[rising] / slopes[rising]
+        if shrinkage.groups is None or not rising.any() or np.isinf(lams).any():
+            break
+        shrinkage = fixed + penalty.times(lams)
+    return float(lams.max())
+
+
+def mismatch(shrinkage: Shrinkage, coefs: Floats, gradient: Floats) -> Floats:
+    """Return g minus the nearest subgradient of h at b."""
+    l1 = shrinkage.weights(1)
+    rest = np.where(
+        coefs == 0, gradient - np.clip(gradient, -l1, l1), gradient - shrinkage.gradient(coefs)
+    )
+    if shrinkage.groups is not None:
+        idle = shrinkage.group_sums(coefs**2) == 0
+        lengths = np.sqrt(shrinkage.group_sums(rest**2))
+        rest -= idle * np.minimum(lengths, shrinkage.group_weights) * shrinkage.direction(rest)
+    return rest
+
+
+def pressure(
+    shrinkage: Shrinkage, coefs: Floats, gradient: Floats, lower: Floats, upper: Floats
+) -> Floats:
+    """Return the part of g that presses on a bound: positive at an upper one."""
+    held = shrinkage.weights(1) * (coefs == 0)
+    rest = gradient - shrinkage.gradient(coefs)
+    above, below = np.maximum(rest - held, 0.0), np.minimum(rest + held, 0.0)
+    return above * (coefs >= upper) + below * (coefs <= lower)
+
+
+def box_multipliers(
+    problem: Problem, shrinkage: Shrinkage, coef: Floats, gradient: Floats
+) -> dict[int, Any]:
+    """Return the multipliers of each `Bounds`, in the data's units. The first to bind gets all."""
+    scale, multipliers = problem.design.scale, {}
+    left = pressure(shrinkage, coef, gradient, problem.lower, problem.upper) * scale
+    for index, (low, high) in problem.boxes.items():
+        binding = np.where(left > 0, high * scale == coef, low * scale == coef)
+        multipliers[index], left = left * binding + 0.0, left * ~binding
+    return multipliers

@@ -1,0 +1,1 @@
+"""The maths: losses, penalties and constraints."""

@@ -1,0 +1,40 @@
+"""What a constraint is."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from penreg.arrays import Floats, Mask
+from penreg.terms.context import Context
+from penreg.terms.term import Term
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+
+class Constraint(Term):
+    """A convex set for the coefficients, in the data's units. A subclass needs only `conditions`."""
+
+    @abstractmethod
+    def conditions(self, coef: cp.Expression) -> list[cp.Constraint]:
+        """Return the constraint in CVXPY."""
+
+    def prepare(self, context: Context) -> Constraint:
+        """Return the constraint with everything that depends on the data filled in."""
+        return self
+
+    def box(self) -> tuple[Floats, Floats] | None:
+        """Return the limits of each coefficient, if the constraint is no more than those."""
+        return None
+
+    def involves(self, size: int) -> Mask:
+        """Return the coefficients that the constraint may depend on."""
+        return np.ones(size, dtype=bool)
+
+    def multiplier(self, duals: list[Floats]) -> Any:
+        """Return the entry of `fit.multipliers`, from the dual value of each condition."""
+        joined = np.concatenate([np.ravel(dual) for dual in duals] or [np.empty(0)])
+        return float(joined[0]) if len(joined) == 1 else joined

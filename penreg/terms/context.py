@@ -1,0 +1,88 @@
+"""What a term may ask about the data that it is fitted to."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.data.schema import Schema
+from penreg.errors import InputError
+
+#: One number for every column, one for each, or a mapping from some columns to numbers.
+PerColumn = float | Floats | dict[Any, float]
+
+
+@dataclass(frozen=True)
+class Context:
+    """The columns that a term applies to."""
+
+    schema: Schema
+    columns: Indices
+
+    @classmethod
+    def unnamed(cls, size: int) -> Context:
+        """Return the context of `size` columns that have only positions."""
+        return cls(Schema(size), np.arange(size))
+
+    @property
+    def size(self) -> int:
+        """The number of columns that the term sees."""
+        return len(self.columns)
+
+    def narrowed(self, within: tuple[Any, ...]) -> Context:
+        """Return the context inside the selections of nested ``.on()`` calls."""
+        context = self
+        for selection in within:
+            context = replace(context, columns=context.columns[context.locate(selection, ".on()")])
+        return context
+
+    def locate(self, selection: Any, what: str) -> Indices:
+        """Return the positions, among the term's columns, of some given by name or position."""
+        items = selection if isinstance(selection, list | tuple | np.ndarray) else [selection]
+        if not any(isinstance(item, str) for item in items):
+            return Schema(self.size).positions(selection, what)
+        position = np.full(self.schema.size, -1)
+        position[self.columns] = np.arange(self.size)
+        found = position[self.schema.positions(selection, what)]
+        if (found < 0).any():
+            raise InputError(f"{what} names a column outside the enclosing .on(): {selection!r}.")
+        return found
+
+    def expand(self, values: PerColumn, what: str, default: float) -> Floats:
+        """Return one number for each column; `default` for those that a mapping leaves out."""
+        if isinstance(values, dict):
+            expanded = np.full(self.size, default)
+            for column, value in values.items():
+                expanded[self.locate(column, what)] = value
+            return expanded
+        if np.ndim(values) and np.shape(values) != (self.size,):
+            raise InputError(
+                f"{what} has {np.size(values)} entries, but applies to {self.size} columns. "
+                "Give one for each of model.feature_names(X), or a dict by name."
+            )
+        return np.full(self.size, values)
+
+
+def as_per_column(values: Any, what: str, *, minimum: float = -np.inf) -> PerColumn:
+    """Check and copy a number, a vector, or a mapping or labelled series of numbers."""
+    labels = list(values.keys()) if hasattr(values, "keys") else []
+    by_label = isinstance(values, Mapping) or any(isinstance(label, str) for label in labels)
+    try:
+        numbers = np.array([values[label] for label in labels] if by_label else values, dtype=float)
+    except (TypeError, ValueError):
+        raise InputError(f"{what} must be numbers; got {values!r}.") from None
+    if numbers.ndim > 1:
+        raise InputError(f"{what} must have one number for each column, not shape {numbers.shape}.")
+    bad = np.flatnonzero(~(numbers >= minimum))
+    if len(bad):
+        rule = "NaN" if minimum == -np.inf else "negative or NaN"
+        entry = repr(labels[bad[0]]) if by_label else bad[0]
+        raise InputError(f"{what} must not be {rule}; entry {entry} is {numbers.flat[bad[0]]}.")
+    numbers.flags.writeable = False
+    if by_label:
+        return dict(zip(labels, numbers.tolist(), strict=True))
+    return numbers if numbers.ndim else float(numbers)

@@ -1,0 +1,229 @@
+"""What a loss is, and the capabilities by which it becomes fast."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from penreg.arrays import Floats
+from penreg.data.checks import as_number
+from penreg.errors import InputError, UnboundedError
+from penreg.terms.term import Term, multiple_of
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+
+class Loss(Term):
+    """A convex function l(y, eta) of each row's response and linear predictor.
+
+    A subclass needs only `expression`. With `value`, `gradient` and `curvature` as well, it gets
+    the native solvers. The NumPy methods must broadcast: `eta` has a row for each point of a path.
+    """
+
+    #: Whether the loss is a function of r = y - eta alone, least at r = 0, where it is 0.
+    of_residual = False
+    #: The factor c where the loss is c r² / 2.
+    quadratic: float | None = None
+
+    @abstractmethod
+    def expression(self, y: Floats, eta: cp.Expression) -> cp.Expression:
+        """Return the loss in CVXPY, with one entry for each row."""
+
+    def value(self, y: Floats, eta: Floats) -> Floats:
+        """Return the loss of each row."""
+        import cvxpy as cp
+
+        with np.errstate(all="ignore"):
+            rows = [self.expression(y, cp.Constant(row)).value for row in np.atleast_2d(eta)]
+        return np.reshape(rows, eta.shape)
+
+    def gradient(self, y: Floats, eta: Floats) -> Floats:
+        """Return dl / d eta for each row."""
+        raise InputError(f"{self!r} does not define gradient(y, eta).")
+
+    def curvature(self, y: Floats, eta: Floats) -> Floats:
+        """Return d²l / d eta² for each row."""
+        raise InputError(f"{self!r} does not define curvature(y, eta).")
+
+    @property
+    def smooth(self) -> bool:
+        """Whether the loss offers two derivatives."""
+        return self.defines("gradient") and self.defines("curvature")
+
+    @property
+    def knots(self) -> Floats | None:
+        """For a piecewise-quadratic function of the residual, the r where its pieces meet."""
+        return None
+
+    def fenchel_gap(self, y: Floats, eta: Floats, score: Floats) -> Floats:
+        """Return l(eta) + score eta - min_e (l(e) + score e) for each row.
+
+        It is never negative, and 0 where ``score == -gradient``.
+        """
+        knots = self.knots
+        assert knots is not None
+        residual = y - eta
+        # The slope is piecewise linear in r, so interpolation inverts it.
+        reach = 2 * (np.abs(residual).max() + np.abs(knots).max(initial=0.0)) + 1e-300
+        graph = np.sort(np.r_[-reach, knots - 1e-300, knots + 1e-300, reach])
+        best = np.interp(score, -self.gradient(graph, 0 * graph), graph)
+        gap = self.value(y, eta) - self.value(best, 0 * best) - score * (residual - best)
+        return np.maximum(gap, 0.0)
+
+    @property
+    def has_conjugate(self) -> bool:
+        """Whether `fenchel_gap` is available, which gives fits a duality gap."""
+        return self.knots is not None or self.defines("fenchel_gap")
+
+    @property
+    def score_range(self) -> tuple[float, float]:
+        """The limits of -dl / d eta. They are finite for a loss that is robust to outliers."""
+        return -np.inf, np.inf
+
+    def in_units(self, unit: float) -> Loss | None:
+        """Return the loss L with L(y / unit, eta / unit) = l(y, eta), where there is one."""
+        return None
+
+    def saturated(self, y: Floats) -> Floats:
+        """Return each row's loss at a perfect fit."""
+        if self.of_residual:
+            return np.zeros(len(y))
+        return np.nan_to_num(self.value(y, y), posinf=0.0, neginf=0.0)
+
+    def best_constant(self, y: Floats, offset: Floats, weights: Floats) -> float:
+        """Return the c that minimizes the mean of l(y, offset + c)."""
+        from scipy.optimize import brentq, minimize_scalar
+
+        centre = float(np.median(y - offset))
+        reach = float(np.abs(y - offset - centre).mean())
+        if self.of_residual and reach == 0:
+            return centre
+        reach = reach or 1.0
+        if not self.defines("gradient"):
+            with np.errstate(all="ignore"):
+                return minimize_scalar(
+                    lambda c: np.nan_to_num(self.value(y, offset + c) @ weights, nan=1e300),
+                    bracket=(centre, centre + reach),
+                    options={"xtol": 1e-5},
+                ).x
+
+        def slope(c: float) -> float:
+            return float(self.gradient(y, offset + c) @ weights)
+
+        for _ in range(60):
+            if slope(centre - reach) <= 0 <= slope(centre + reach):
+                return brentq(slope, centre - reach, centre + reach, xtol=1e-300, disp=False)
+            reach *= 2
+        raise UnboundedError(f"{self!r} keeps falling as the intercept grows: it has no minimum.")
+
+    def weighted_sum(self, y: Floats, eta: cp.Expression, weights: Floats) -> cp.Expression:
+        """Return the weighted sum of the rows' losses in CVXPY."""
+        return weights @ self.expression(y, eta)
+
+    @property
+    def parts(self) -> tuple[tuple[float, Loss], ...]:
+        """The multiples and the simple losses whose sum this is."""
+        return ((1.0, self),)
+
+    def __add__(self, other: Loss) -> Loss:
+        if isinstance(other, int) and other == 0:  # The start of sum().
+            return self
+        if not isinstance(other, Loss):
+            raise InputError(
+                f"A loss adds only to a loss, not to {other!r}. Use Model(loss, penalty)."
+            )
+        return LossSum(self.parts + other.parts)
+
+    __radd__ = __add__
+
+    def __mul__(self, factor: float) -> Loss:
+        factor = as_number(factor, "A loss's multiplier")
+        return LossSum(tuple((factor * multiple, loss) for multiple, loss in self.parts))
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: float) -> Loss:
+        return self * (1 / as_number(divisor, "A loss's divisor", positive=True))
+
+    def defines(self, method: str) -> bool:
+        """Tell whether the loss overrides one of the optional methods."""
+        return getattr(type(self), method) is not getattr(Loss, method)
+
+
+class LossSum(Loss):
+    """Σ_k c_k l_k(y, eta): what adding and scaling losses gives."""
+
+    def __init__(self, parts: tuple[tuple[float, Loss], ...]) -> None:
+        self.summands = tuple(part for part in parts if part[0] > 0)
+        losses = [loss for _, loss in self.summands]
+        self.of_residual = all(loss.of_residual for loss in losses)
+        if losses and all(loss.quadratic for loss in losses):
+            self.quadratic = self._sum(lambda loss: loss.quadratic)
+
+    @property
+    def parts(self) -> tuple[tuple[float, Loss], ...]:
+        return self.summands
+
+    def expression(self, y: Floats, eta: cp.Expression) -> cp.Expression:
+        return self._sum(lambda loss: loss.expression(y, eta))
+
+    def weighted_sum(self, y: Floats, eta: cp.Expression, weights: Floats) -> cp.Expression:
+        return self._sum(lambda loss: loss.weighted_sum(y, eta, weights))
+
+    def value(self, y: Floats, eta: Floats) -> Floats:
+        return self._sum(lambda loss: loss.value(y, eta))
+
+    def gradient(self, y: Floats, eta: Floats) -> Floats:
+        return self._sum(lambda loss: loss.gradient(y, eta))
+
+    def curvature(self, y: Floats, eta: Floats) -> Floats:
+        return self._sum(lambda loss: loss.curvature(y, eta))
+
+    def saturated(self, y: Floats) -> Floats:
+        return self._sum(lambda loss: loss.saturated(y))
+
+    def fenchel_gap(self, y: Floats, eta: Floats, score: Floats) -> Floats:
+        if len(self.parts) > 1:
+            return super().fenchel_gap(y, eta, score)
+        return self._sum(lambda loss: loss.fenchel_gap(y, eta, score / self.parts[0][0]))
+
+    def best_constant(self, y: Floats, offset: Floats, weights: Floats) -> float:
+        minimize = super() if len(self.parts) > 1 else self.parts[0][1]
+        return minimize.best_constant(y, offset, weights)
+
+    @property
+    def smooth(self) -> bool:
+        return all(loss.smooth for _, loss in self.parts)
+
+    @property
+    def knots(self) -> Floats | None:
+        knots = [loss.knots for _, loss in self.parts if loss.knots is not None]
+        return np.unique(np.concatenate(knots)) if len(knots) == len(self.parts) else None
+
+    @property
+    def has_conjugate(self) -> bool:
+        return self.parts[0][1].has_conjugate if len(self.parts) == 1 else self.knots is not None
+
+    @property
+    def score_range(self) -> tuple[float, float]:
+        low, high = self._sum(lambda loss: np.array(loss.score_range))
+        return low, high
+
+    def in_units(self, unit: float) -> Loss | None:
+        converted = [(multiple, loss.in_units(unit)) for multiple, loss in self.parts]
+        scaled = [multiple * loss for multiple, loss in converted if loss is not None]
+        return sum(scaled[1:], scaled[0]) if len(scaled) == len(converted) else None
+
+    def __repr__(self) -> str:
+        return " + ".join(multiple_of(multiple, repr(loss)) for multiple, loss in self.parts)
+
+    def defines(self, method: str) -> bool:
+        return all(loss.defines(method) for _, loss in self.parts)
+
+    def _sum(self, evaluate: Callable[[Loss], Any]) -> Any:
+        terms = [evaluate(loss) if c == 1 else c * evaluate(loss) for c, loss in self.parts]
+        return sum(terms[1:], terms[0])

@@ -1,0 +1,165 @@
+"""Losses for regression: functions of the residual r = y - eta."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from penreg.arrays import Floats
+from penreg.data.checks import as_number
+from penreg.errors import InputError
+from penreg.terms.loss import Loss
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+
+class Squared(Loss):
+    """r² / 2: least squares."""
+
+    of_residual = True
+    quadratic = 1.0
+
+    def expression(self, y: Floats, eta: cp.Expression) -> cp.Expression:
+        return (y - eta) ** 2 / 2
+
+    def weighted_sum(self, y: Floats, eta: cp.Expression, weights: Floats) -> cp.Expression:
+        import cvxpy as cp
+
+        return cp.sum_squares(cp.multiply(np.sqrt(weights / 2), y - eta))  # One cone, not n.
+
+    def value(self, y: Floats, eta: Floats) -> Floats:
+        return 0.5 * (y - eta) ** 2
+
+    def gradient(self, y: Floats, eta: Floats) -> Floats:
+        return eta - y
+
+    def curvature(self, y: Floats, eta: Floats) -> Floats:
+        return np.ones_like(eta)
+
+    def fenchel_gap(self, y: Floats, eta: Floats, score: Floats) -> Floats:
+        return self.value(y - score, eta)
+
+    @property
+    def knots(self) -> Floats:
+        return np.empty(0)
+
+    def in_units(self, unit: float) -> Loss:
+        return unit**2 * self
+
+    def best_constant(self, y: Floats, offset: Floats, weights: Floats) -> float:
+        residual = y - offset
+        return residual[0] + float((residual - residual[0]) @ weights)  # Exact for a constant y.
+
+
+class _Pinball(Loss):
+    """max(low r, high r), for the slopes low < 0 < high in `score_range`."""
+
+    of_residual = True
+
+    def expression(self, y: Floats, eta: cp.Expression) -> cp.Expression:
+        import cvxpy as cp
+
+        low, high = self.score_range
+        return cp.maximum(low * (y - eta), high * (y - eta))
+
+    def value(self, y: Floats, eta: Floats) -> Floats:
+        return (eta - y) * self.gradient(y, eta)
+
+    def gradient(self, y: Floats, eta: Floats) -> Floats:
+        low, high = self.score_range
+        return np.where(y < eta, -low, -high)
+
+    def fenchel_gap(self, y: Floats, eta: Floats, score: Floats) -> Floats:
+        return (eta - y) * (self.gradient(y, eta) + score)
+
+    @property
+    def knots(self) -> Floats:
+        return np.zeros(1)
+
+    def in_units(self, unit: float) -> Loss:
+        return unit * self
+
+    def best_constant(self, y: Floats, offset: Floats, weights: Floats) -> float:
+        low, high = self.score_range
+        return weighted_quantile(y - offset, high / (high - low), weights)
+
+
+class Absolute(_Pinball):
+    """|r|: least absolute deviations (LAD), which estimate the conditional median."""
+
+    @property
+    def score_range(self) -> tuple[float, float]:
+        return -1.0, 1.0
+
+
+class Quantile(_Pinball):
+    """r (tau - [r < 0]), which estimates a conditional quantile.
+
+    Parameters
+    ----------
+    tau : float
+        The quantile, strictly between 0 and 1.
+    """
+
+    def __init__(self, tau: float) -> None:
+        self.tau = as_number(tau, "Quantile's tau", positive=True)
+        if self.tau >= 1:
+            raise InputError(f"Quantile's tau must be between 0 and 1, such as 0.9; got {tau}.")
+
+    @property
+    def score_range(self) -> tuple[float, float]:
+        return self.tau - 1, self.tau
+
+
+class Huber(Loss):
+    """r² / 2 up to delta, and delta (|r| - delta / 2) beyond.
+
+    Parameters
+    ----------
+    delta : float
+        Where the loss turns linear, in the units of y.
+    """
+
+    of_residual = True
+
+    def __init__(self, delta: float) -> None:
+        self.delta = as_number(delta, "Huber's delta", positive=True)
+
+    def expression(self, y: Floats, eta: cp.Expression) -> cp.Expression:
+        import cvxpy as cp
+
+        return cp.huber(y - eta, self.score_range[1]) / 2
+
+    def value(self, y: Floats, eta: Floats) -> Floats:
+        slope = self.gradient(y, eta)
+        return slope * (eta - y - 0.5 * slope)
+
+    def gradient(self, y: Floats, eta: Floats) -> Floats:
+        return np.clip(eta - y, *self.score_range)
+
+    def curvature(self, y: Floats, eta: Floats) -> Floats:
+        return 1.0 * (np.abs(y - eta) <= self.score_range[1])
+
+    def fenchel_gap(self, y: Floats, eta: Floats, score: Floats) -> Floats:
+        slope = self.gradient(y, eta)
+        return (slope + score) * (eta - y - 0.5 * (slope - score))
+
+    @property
+    def knots(self) -> Floats:
+        return np.array(self.score_range)
+
+    @property
+    def score_range(self) -> tuple[float, float]:
+        return -self.delta, self.delta
+
+    def in_units(self, unit: float) -> Loss:
+        return unit**2 * Huber(self.score_range[1] / unit)
+
+
+def weighted_quantile(values: Floats, level: float, weights: Floats) -> float:
+    """Return the least value with at least `level` of the weight at or below it."""
+    order = np.argsort(values)
+    cumulative = np.cumsum(weights[order])
+    return float(values[order[np.searchsorted(cumulative, level * cumulative[-1] * (1 - 1e-12))]])

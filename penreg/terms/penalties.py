@@ -1,0 +1,84 @@
+"""Penalties that shrink each coefficient by itself."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from penreg.data.checks import as_number
+from penreg.errors import InputError
+from penreg.terms.context import Context, as_per_column
+from penreg.terms.penalty import Penalty, ShrinkagePenalty
+from penreg.terms.shrinkage import Shrinkage
+
+
+class L1(ShrinkagePenalty):
+    """Σ |b_j|: the lasso, which sets coefficients exactly to zero."""
+
+    def shrinkage(self, size: int) -> Shrinkage:
+        return Shrinkage(size, {1: np.ones(size)})
+
+
+class L2(ShrinkagePenalty):
+    """Σ b_j²: ridge."""
+
+    def shrinkage(self, size: int) -> Shrinkage:
+        return Shrinkage(size, {2: np.ones(size)})
+
+
+class Lq(ShrinkagePenalty):
+    """Σ |b_j|^q: the bridge, from the lasso at q = 1 to ridge at q = 2 and beyond.
+
+    Parameters
+    ----------
+    q : float
+        The exponent, at least 1.
+    """
+
+    def __init__(self, q: float) -> None:
+        self.q = as_number(q, "Lq's q", positive=True)
+        if self.q < 1:
+            raise InputError(f"Lq's q must be at least 1; got {q}.")
+
+    def shrinkage(self, size: int) -> Shrinkage:
+        return Shrinkage(size, {self.q: np.ones(size)})
+
+
+class WeightedL1(ShrinkagePenalty):
+    """Σ w_j |b_j|.
+
+    Parameters
+    ----------
+    w : array or dict
+        The weights, used as given: 0 leaves a column free, and ``inf`` excludes it. A dict maps
+        names or positions to weights, and other columns get 1.
+    """
+
+    def __init__(self, w: Any) -> None:
+        self.w = as_per_column(w, "WeightedL1's weights w", minimum=0.0)
+
+    def prepare(self, context: Context) -> Penalty:
+        return WeightedL1(context.expand(self.w, "WeightedL1's w", default=1.0))
+
+    def shrinkage(self, size: int) -> Shrinkage:
+        return Shrinkage(size, {1: Context.unnamed(size).expand(self.w, "WeightedL1's w", 1.0)})
+
+
+class ElasticNet(ShrinkagePenalty):
+    """l1_ratio Σ |b_j| + (1 - l1_ratio) / 2 Σ b_j².
+
+    Parameters
+    ----------
+    l1_ratio : float
+        From 0, for ridge, to 1, for the lasso.
+    """
+
+    def __init__(self, l1_ratio: float = 0.5) -> None:
+        self.l1_ratio = as_number(l1_ratio, "ElasticNet's l1_ratio")
+        if self.l1_ratio > 1:
+            raise InputError(f"ElasticNet's l1_ratio must be from 0 to 1; got {l1_ratio}.")
+
+    def shrinkage(self, size: int) -> Shrinkage:
+        shares = {1.0: self.l1_ratio, 2.0: (1 - self.l1_ratio) / 2}
+        return Shrinkage(size, {q: np.full(size, share) for q, share in shares.items() if share})

@@ -1,0 +1,181 @@
+"""What a penalty is, and how penalties compose."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.data.checks import as_number
+from penreg.errors import InputError
+from penreg.terms.constraint import Constraint
+from penreg.terms.context import Context
+from penreg.terms.shrinkage import Shrinkage
+from penreg.terms.term import Term, brief, multiple_of
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+
+class Penalty(Term):
+    """A convex function P(b) of the coefficients. A subclass needs only `expression`."""
+
+    #: Whether the term sees the standardized coefficients, or else those in the data's units.
+    sees_scaled = False
+
+    @abstractmethod
+    def expression(self, beta: cp.Expression) -> cp.Expression:
+        """Return the penalty in CVXPY, as a scalar."""
+
+    def value(self, beta: Floats) -> float:
+        """Return the penalty of a vector of coefficients."""
+        import cvxpy as cp
+
+        return float(np.sum(self.expression(cp.Constant(beta)).value))
+
+    def prepare(self, context: Context) -> Penalty:
+        """Return the penalty with everything that depends on the data filled in."""
+        return self
+
+    def shrinkage(self, size: int) -> Shrinkage | None:
+        """Return the penalty as powers and group norms, which native solvers can take."""
+        return None
+
+    def degree(self, size: int, unit: float) -> float | None:
+        """Return the d for which P(unit b) = unit^d P(b), or None.
+
+        With it a back end can work at any scale of the data. It is measured unless overridden.
+        """
+        trial = np.random.default_rng(0).uniform(0.1, 1.0, size)
+        with np.errstate(all="ignore"):
+            once, twice = self.value(trial), self.value(2 * trial)
+            degree = float(np.round(np.log2(np.divide(twice, once)), 6))
+            holds = all(
+                np.isclose(self.value(unit * b), unit**degree * self.value(b), rtol=1e-9, atol=0)
+                for b in (trial, 1e-3 * trial, 1e3 * (trial - 0.5))
+            )
+        return degree if holds and degree >= 1 else None
+
+    def snap(self, beta: Floats, tolerance: Floats) -> Floats:
+        """Make exact the zeros and ties that this penalty causes, if within `tolerance`."""
+        return beta
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        """The simple penalties whose sum this is."""
+        return (Part(self, sees_scaled=self.sees_scaled),)
+
+    def on(self, columns: Any) -> Penalty:
+        """Limit the penalty to some columns, given by position, by name or as a mask."""
+        if hasattr(columns, "tolist"):
+            columns = columns.tolist()
+        elif not isinstance(columns, str | int | slice):
+            columns = list(columns)
+        return PenaltySum(replace(part, within=(columns, *part.within)) for part in self.parts)
+
+    def raw(self) -> Penalty:
+        """Apply the penalty to the coefficients in the data's units."""
+        return PenaltySum(replace(part, sees_scaled=False) for part in self.parts)
+
+    def scaled(self) -> Penalty:
+        """Apply the penalty to the standardized coefficients."""
+        return PenaltySum(replace(part, sees_scaled=True) for part in self.parts)
+
+    def __add__(self, other: Penalty) -> Penalty:
+        if isinstance(other, int) and other == 0:  # The start of sum().
+            return self
+        if not isinstance(other, Penalty):
+            raise InputError(
+                f"A penalty adds only to a penalty, not to {other!r}. Use Model(loss, penalty)."
+            )
+        return PenaltySum(self.parts + other.parts)
+
+    __radd__ = __add__
+
+    def __mul__(self, factor: float) -> Penalty:
+        factor = as_number(factor, "A penalty's multiplier")
+        return PenaltySum(replace(part, factor=factor * part.factor) for part in self.parts)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: float) -> Penalty:
+        return self * (1 / as_number(divisor, "A penalty's divisor", positive=True))
+
+    def __le__(self, limit: float) -> Budget:
+        return Budget(self, limit)
+
+
+class ShrinkagePenalty(Penalty):
+    """A penalty that is defined by its `shrinkage`, and sees the standardized coefficients."""
+
+    sees_scaled = True
+
+    @abstractmethod
+    def shrinkage(self, size: int) -> Shrinkage:
+        """Return the penalty as powers and group norms."""
+
+    def expression(self, beta: cp.Expression) -> cp.Expression:
+        return self.shrinkage(beta.size).expression(beta)
+
+    def value(self, beta: Floats) -> float:
+        return float(self.shrinkage(len(beta)).value(np.asarray(beta, dtype=float)))
+
+
+@dataclass(frozen=True)
+class Part:
+    """factor * term(b[within]): one summand of a penalty. Each `.on` adds to `within`."""
+
+    term: Penalty
+    factor: float = 1.0
+    within: tuple[Any, ...] = ()
+    sees_scaled: bool = False
+
+    def __str__(self) -> str:
+        text = repr(self.term) + "".join(f".on({brief(on)})" for on in reversed(self.within))
+        if self.sees_scaled != self.term.sees_scaled:
+            text += ".scaled()" if self.sees_scaled else ".raw()"
+        return multiple_of(self.factor, text)
+
+
+class PenaltySum(Penalty):
+    """Σ_k c_k P_k(b): what adding, scaling and restricting penalties gives."""
+
+    def __init__(self, parts: Any) -> None:
+        self.summands: tuple[Part, ...] = tuple(parts)
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return self.summands
+
+    def expression(self, beta: cp.Expression) -> cp.Expression:
+        terms = [c * term.expression(beta[on]) for c, term, on in self._resolved(beta.size)]
+        return sum(terms[1:], terms[0])
+
+    def value(self, beta: Floats) -> float:
+        return sum(
+            c * term.value(np.asarray(beta)[on]) for c, term, on in self._resolved(len(beta))
+        )
+
+    def __repr__(self) -> str:
+        return " + ".join(map(str, self.parts))
+
+    def _resolved(self, size: int) -> list[tuple[float, Penalty, Indices]]:
+        seen = [(part, Context.unnamed(size).narrowed(part.within)) for part in self.parts]
+        return [(part.factor, part.term.prepare(on), on.columns) for part, on in seen]
+
+
+class Budget(Constraint):
+    """P(b) <= limit: what ``penalty <= number`` gives."""
+
+    def __init__(self, penalty: Penalty, limit: float) -> None:
+        self.penalty = penalty
+        self.limit = as_number(limit, f"The limit on {penalty!r}")
+
+    def conditions(self, coef: cp.Expression) -> list[cp.Constraint]:
+        return [self.penalty.expression(coef) <= self.limit]
+
+    def __repr__(self) -> str:
+        return f"{self.penalty!r} <= {self.limit:g}"

@@ -1,0 +1,110 @@
+"""From a model and checked data to a path: the step that fits, paths and folds share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from penreg.arrays import Floats
+from penreg.data.checks import as_count, as_grid, as_number
+from penreg.data.condense import cross_products, pool, worth_condensing
+from penreg.data.dataset import Dataset
+from penreg.errors import InputError
+from penreg.problem import Problem, Specification
+from penreg.results.path import Path
+from penreg.solution import Solution
+from penreg.solvers.grid import automatic_lams
+from penreg.solvers.route import Route
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Where to solve: at `lams`, at `budgets`, or on the automatic grid in the given `form`."""
+
+    lams: Floats | None = None
+    budgets: Floats | None = None
+    form: str = "penalized"
+    points: int = 100
+    min_ratio: float | None = None
+
+    @classmethod
+    def checked(
+        cls, lams: Any, budgets: Any, form: str | None, points: int, min_ratio: Any
+    ) -> Grid:
+        """Check the arguments of `path` and `cv`."""
+        if lams is not None and budgets is not None:
+            raise InputError("Give lams or budgets, not both.")
+        if form not in (None, "penalized", "constrained"):
+            raise InputError(f'form must be "penalized" or "constrained"; got {form!r}.')
+        if lams is not None or budgets is not None:
+            name, implied = ("lams", "penalized") if budgets is None else ("budgets", "constrained")
+            if form not in (None, implied) or min_ratio is not None:
+                clash = "min_ratio" if min_ratio is not None else f'form="{form}"'
+                raise InputError(f"{clash} does not go with {name}, which is the grid itself.")
+            return cls(**{name: as_grid(lams if budgets is None else budgets, name)}, form=implied)  # type: ignore[arg-type]
+        if min_ratio is not None and not 0 < as_number(min_ratio, "min_ratio") < 1:
+            raise InputError(f"min_ratio must be between 0 and 1; got {min_ratio}.")
+        return cls(form=form or "penalized", points=as_count(points, "points"), min_ratio=min_ratio)
+
+    @property
+    def automatic(self) -> bool:
+        """Whether the data decide the grid."""
+        return self.lams is None and self.budgets is None
+
+
+class Tracer:
+    """One model on one data set. `given` is the user's data, where `data` stands in for them."""
+
+    def __init__(
+        self,
+        spec: Specification,
+        data: Dataset,
+        *,
+        given: Dataset | None = None,
+        condense: bool = True,
+    ) -> None:
+        given = given or data
+        self._rows, self._has_offset = np.count_nonzero(given.weights), given.offset is not None
+        if condense and spec.loss.quadratic and worth_condensing(data):
+            data = pool(cross_products(data)).as_rows(data, intercept=spec.intercept)
+        self.problem = Problem.build(spec, data)
+        self._route = Route(self.problem)
+
+    @property
+    def threads(self) -> bool:
+        """Whether such models can be solved side by side in threads."""
+        return self._route.threads
+
+    def solve(self, grid: Grid) -> tuple[Solution, Floats | None]:
+        """Return the solution on a grid, and its budgets in the constrained form."""
+        if grid.budgets is not None:
+            return self._route.solve(grid.budgets, by_budget=True), grid.budgets
+        lams = grid.lams
+        if lams is None:
+            lams = automatic_lams(self._route, grid.points, grid.min_ratio)
+        return self.solve_lams(lams, grid.form)
+
+    def solve_lams(self, lams: Floats, form: str) -> tuple[Solution, Floats | None]:
+        """Solve at lambdas. A penalized fit also solves the constrained form at its own budget."""
+        solution = self._route.solve(lams, by_budget=False)
+        if form == "penalized":
+            return solution, None
+        return solution, self.problem.penalty.value(solution.columns, solution.coefs)
+
+    def budget_of(self, fraction: float) -> float:
+        """Return a share of the penalty's value at the unpenalized fit."""
+        return fraction * float(self.path(Grid(lams=np.zeros(1))).budgets[0])
+
+    def unexplained(self, solution: Solution) -> float:
+        """Return the share of the null model's loss that the last point leaves."""
+        return (solution.losses[-1] - self.problem.saturated_loss) / self.problem.loss_unit
+
+    def as_path(self, solution: Solution, budgets: Floats | None) -> Path:
+        """Restate a solution for the user."""
+        return Path.of(self.problem, solution, int(self._rows), self._has_offset, budgets)
+
+    def path(self, grid: Grid) -> Path:
+        """Solve on a grid, and restate the solution for the user."""
+        return self.as_path(*self.solve(grid))
