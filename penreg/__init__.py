@@ -16,6 +16,7 @@ from penreg.results.cv import CV
 from penreg.results.fit import Fit
 from penreg.results.path import Path
 from penreg.terms.constraint import Constraint
+from penreg.terms.constraints import Bounds
 from penreg.terms.loss import Loss
 from penreg.terms.losses import Absolute, Huber, Quantile, Squared
 from penreg.terms.penalties import L1, L2, ElasticNet, Lq, WeightedL1
@@ -31,6 +32,7 @@ __all__ = [
     "L1",
     "L2",
     "Absolute",
+    "Bounds",
     "Compiled",
     "Constraint",
     "ConvergenceError",

@@ -71,7 +71,7 @@ class Compiled:
         for constraint in given:
             if not (isinstance(constraint, cp.Constraint) and constraint.is_dcp()):
                 raise InputError(f"{constraint} is not a convex (DCP) CVXPY constraint.")
-        intercept = self.intercept if self._spec.intercept else None
+        intercept = self.intercept if isinstance(self.intercept, cp.Variable) else None
         spec = replace(
             self._spec,
             constraints=(*self._spec.constraints, *(Added(c, self.beta, intercept) for c in given)),

@@ -122,8 +122,7 @@ def cross_validate(
     order = np.argsort(-solution.lams if budgets is None else budgets, kind="stable")
     best = int(order[np.argmin(mean[order])])
     # Outliers inflate a robust loss's errors at all points alike, and pairing cancels that.
-    paired = spec.loss.of_residual and np.isfinite(spec.loss.score_range).all()
-    leeway = curve.standard_error(errors - errors[:, [best]]) if paired else se[best]
+    leeway = curve.standard_error(errors - errors[:, [best]]) if spec.loss.robust else se[best]
     one_se = int(order[np.argmax((mean <= mean[best] + leeway)[order])])
     at_edge = len(order) > 1 and best in (order[0], order[-1])
     return CV(

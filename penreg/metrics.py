@@ -64,6 +64,6 @@ def _users(function: Callable[..., Any], y: Floats, eta: Floats, weights: Floats
         )
     if np.ptp(weights) > 0 and not weighted:
         raise InputError(
-            "With weights, metric must take a sample_weight argument, or return an error for each row."
+            "With weights, metric must take sample_weight, or return an error for each row."
         )
     return errors

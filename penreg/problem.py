@@ -84,7 +84,7 @@ class Problem:
                 placed = PlacedPenalty.place(constraint.penalty, context, design.scale)
                 budgets[index] = placed, constraint.limit
                 held = held | placed.excluded | (placed.shrinkage.support & (constraint.limit == 0))
-            elif (box := constraint.box()) is not None:
+            elif (box := constraint.box(p)) is not None:
                 boxes[index] = box
             else:
                 general[index] = constraint

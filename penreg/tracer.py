@@ -43,7 +43,8 @@ class Grid:
             if form not in (None, implied) or min_ratio is not None:
                 clash = "min_ratio" if min_ratio is not None else f'form="{form}"'
                 raise InputError(f"{clash} does not go with {name}, which is the grid itself.")
-            return cls(**{name: as_grid(lams if budgets is None else budgets, name)}, form=implied)  # type: ignore[arg-type]
+            values = as_grid(lams if budgets is None else budgets, name)
+            return cls(lams=values) if budgets is None else cls(budgets=values, form=implied)
         if min_ratio is not None and not 0 < as_number(min_ratio, "min_ratio") < 1:
             raise InputError(f"min_ratio must be between 0 and 1; got {min_ratio}.")
         return cls(form=form or "penalized", points=as_count(points, "points"), min_ratio=min_ratio)

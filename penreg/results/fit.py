@@ -13,6 +13,7 @@ from penreg.data.schema import Schema
 from penreg.errors import InputError
 from penreg.problem import Specification
 from penreg.results.summary import Summarized, Summary
+from penreg.terms.penalty import Budget, Penalty
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,11 @@ class Origin:
 
     def notes(self) -> list[str]:
         """Say which coefficients each term sees, and what the gap is."""
-        spec, seen = self.spec, {True: [], False: []}  # type: ignore[var-annotated]
+        spec = self.spec
+        seen: dict[bool, list[str]] = {True: [], False: []}
         for term in (spec.penalty, spec.fixed, *spec.constraints):
-            penalty = getattr(term, "penalty", term)
-            if hasattr(penalty, "parts"):
+            penalty = term.penalty if isinstance(term, Budget) else term
+            if isinstance(penalty, Penalty):
                 for part in penalty.parts:
                     seen[part.sees_scaled and spec.standardize].append(str(part))
             elif term is not None:

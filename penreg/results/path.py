@@ -144,8 +144,8 @@ class Path(Summarized):
         """Return a row for each point: lambda, budget, loss, gap, intercept and coefficients."""
         import pandas as pd
 
-        facts = {"lam": self.lams, "budget": self.budgets, "loss": self.losses, "gap": self.gaps}
-        facts |= {"nonzeros": self.nonzeros, "intercept": self.intercepts}  # type: ignore[arg-type]
+        facts: dict[str, Any] = {"lam": self.lams, "budget": self.budgets, "loss": self.losses}
+        facts |= {"gap": self.gaps, "nonzeros": self.nonzeros, "intercept": self.intercepts}
         names = [f"coef[{name}]" if name in facts else name for name in self.feature_names]
         return pd.concat([pd.DataFrame(facts), pd.DataFrame(self.coefs, columns=names)], axis=1)
 

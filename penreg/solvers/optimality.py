@@ -1,4 +1,4 @@
-"""The optimality conditions g ∈ ∂h(b) + N(b), for g = Z'theta, shrinkage h and the bounds' cone N."""
+"""Optimality: g = Z'theta lies in ∂h(b) + N(b), for shrinkage h and the bounds' normal cone N."""
 
 from __future__ import annotations
 

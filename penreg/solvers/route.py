@@ -50,10 +50,10 @@ class Route:
         self.problem = problem
         self._candidates = candidates(problem)
         self._reach = np.inf
-        if problem.loss.of_residual and np.isfinite(problem.loss.score_range).all():
-            sizes, knots = np.abs(problem.y), np.abs(problem.loss.knots)
+        if problem.loss.robust and (knots := problem.loss.knots) is not None:
+            sizes = np.abs(problem.y)
             typical = np.quantile(sizes[sizes > 0], 0.25, method="lower") if sizes.any() else 0.0
-            self._reach = _OUTLYING * max(typical, knots.max())
+            self._reach = _OUTLYING * max(typical, np.abs(knots).max())
         self._start()
 
     @property

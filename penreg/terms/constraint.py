@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Constraint(Term):
-    """A convex set for the coefficients, in the data's units. A subclass needs only `conditions`."""
+    """A convex set of coefficients in the data's units. A subclass needs only `conditions`."""
 
     @abstractmethod
     def conditions(self, coef: cp.Expression) -> list[cp.Constraint]:
@@ -26,7 +26,7 @@ class Constraint(Term):
         """Return the constraint with everything that depends on the data filled in."""
         return self
 
-    def box(self) -> tuple[Floats, Floats] | None:
+    def box(self, size: int) -> tuple[Floats, Floats] | None:
         """Return the limits of each coefficient, if the constraint is no more than those."""
         return None
 

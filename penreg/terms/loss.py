@@ -39,7 +39,7 @@ class Loss(Term):
 
         with np.errstate(all="ignore"):
             rows = [self.expression(y, cp.Constant(row)).value for row in np.atleast_2d(eta)]
-        return np.reshape(rows, eta.shape)
+        return np.array(rows, dtype=float).reshape(eta.shape)
 
     def gradient(self, y: Floats, eta: Floats) -> Floats:
         """Return dl / d eta for each row."""
@@ -83,6 +83,11 @@ class Loss(Term):
     def score_range(self) -> tuple[float, float]:
         """The limits of -dl / d eta. They are finite for a loss that is robust to outliers."""
         return -np.inf, np.inf
+
+    @property
+    def robust(self) -> bool:
+        """Whether no residual, however large, has more than a limited pull on the fit."""
+        return self.of_residual and bool(np.isfinite(self.score_range).all())
 
     def in_units(self, unit: float) -> Loss | None:
         """Return the loss L with L(y / unit, eta / unit) = l(y, eta), where there is one."""
@@ -192,8 +197,9 @@ class LossSum(Loss):
         return self._sum(lambda loss: loss.fenchel_gap(y, eta, score / self.parts[0][0]))
 
     def best_constant(self, y: Floats, offset: Floats, weights: Floats) -> float:
-        minimize = super() if len(self.parts) > 1 else self.parts[0][1]
-        return minimize.best_constant(y, offset, weights)
+        if len(self.parts) > 1:
+            return super().best_constant(y, offset, weights)
+        return self.parts[0][1].best_constant(y, offset, weights)
 
     @property
     def smooth(self) -> bool:

@@ -140,7 +140,7 @@ class Huber(Loss):
         return np.clip(eta - y, *self.score_range)
 
     def curvature(self, y: Floats, eta: Floats) -> Floats:
-        return 1.0 * (np.abs(y - eta) <= self.score_range[1])
+        return (np.abs(y - eta) <= self.score_range[1]).astype(float)
 
     def fenchel_gap(self, y: Floats, eta: Floats, score: Floats) -> Floats:
         slope = self.gradient(y, eta)

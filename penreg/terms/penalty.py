@@ -34,7 +34,7 @@ class Penalty(Term):
         """Return the penalty of a vector of coefficients."""
         import cvxpy as cp
 
-        return float(np.sum(self.expression(cp.Constant(beta)).value))
+        return np.array(self.expression(cp.Constant(beta)).value, dtype=float).item()
 
     def prepare(self, context: Context) -> Penalty:
         """Return the penalty with everything that depends on the data filled in."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -123,7 +123,7 @@ class Shrinkage:
         labels = self.groups + 1
         span = int(labels.max(initial=0)) + 1
         rows = [np.bincount(labels, row, span)[labels] for row in np.atleast_2d(values)]
-        return np.reshape(rows, values.shape) * (labels > 0)
+        return np.array(rows, dtype=float).reshape(values.shape) * (labels > 0)
 
     def direction(self, coefs: Floats) -> Floats:
         """Return b_g / ‖b_g‖, and 0 in groups that are zero."""
@@ -202,5 +202,5 @@ def _power(magnitude: cp.Expression, q: float) -> cp.Expression:
     """Use second-order cones, which more back ends have, where they give the exact exponent."""
     import cvxpy as cp
 
-    rational = cp.power(magnitude, q)
+    rational: Any = cp.power(magnitude, q)
     return rational if rational.approx_error < 1e-14 else cp.power(magnitude, q, approx=False)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Backend:
-    """A back end with one set of options. `error` reads its gap or dual residual from its output."""
+    """A back end with one set of options. `error` reads its own error from its output."""
 
     name: str
     options: dict[str, Any]

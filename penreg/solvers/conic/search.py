@@ -130,10 +130,12 @@ class Search:
                     raise
                 self._columns, self._formulation = self._everything, None
                 continue
-            violators = () if whole else self._violators(point)
+            violators = self._columns[:0] if whole else self._violators(point)
             if len(violators) == 0:
                 return point
-            active = np.count_nonzero(snapped(problem, point, self._formulation.units, 1e-8).coef)
+            active = len(
+                np.flatnonzero(snapped(problem, point, self._formulation.units, 1e-8).coef)
+            )
             newcomers = violators[: max(_NEWCOMERS, active, len(self._columns) // 4)]
             self._columns = self._with_groups(np.union1d(self._columns, newcomers))
             self._formulation = None

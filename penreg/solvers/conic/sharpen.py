@@ -35,7 +35,7 @@ def snapped(problem: Problem, point: Point, units: Units, tolerance: float) -> P
             zero |= (radius > 0) & (lengths <= np.maximum(1 - pulls / radius, 1e-10))
     # A weight too small to matter is a multiplier that should be 0, and holds nothing.
     zero &= np.abs(coef) / unit < 1e-3
-    coef = np.where(zero, 0.0, coef)
+    coef = np.where(zero | (np.abs(coef) < 1e-15 * unit), 0.0, coef)
     for edge, side in ((lower, -1), (upper, 1)):
         if np.isfinite(edge).any():
             push = side * (gradient - shrinkage.gradient(np.where(np.isfinite(edge), edge, 0.0)))

@@ -98,7 +98,7 @@ class NativePath(Solver):
         legs = [here.take(np.zeros(idle, dtype=np.intp))]
         if not by_budget:
             legs[0].lams[:] = targets[:idle]
-        names = []
+        names: list[str] = []
         if idle < len(targets):
             walked, names = self._walk(working, here, targets[idle:], by_budget)
             legs += walked
