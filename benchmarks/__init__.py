@@ -1,0 +1,1 @@
+"""Benchmarks of penreg against its peers; see README.md in this folder."""

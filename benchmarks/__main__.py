@@ -1,0 +1,97 @@
+"""Time penreg against its peers. `make bench` installs them and runs this."""
+
+import argparse
+import importlib
+import pkgutil
+import tempfile
+import time
+from contextlib import closing
+from dataclasses import asdict, replace
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+
+from benchmarks import suites, tables
+from benchmarks.job import Probe, Race
+from benchmarks.process import Pool, WorkerError
+from benchmarks.publish import publish
+from benchmarks.race import FULL, QUICK, Effort, Heat
+from benchmarks.suites.untuned import path_and_cv
+from benchmarks.workloads import from_csv
+
+FIRST_SUITES = ["path", "cv", "fit"]
+
+
+def discover() -> list[Race | Probe]:
+    found = [module.name for module in pkgutil.iter_modules(suites.__path__)]
+    modules = [f"{suites.__name__}.{name}" for name in dict.fromkeys(FIRST_SUITES + found)]
+    return [job for module in modules for job in importlib.import_module(module).JOBS]
+
+
+def csv_jobs(file: Path) -> list[Race]:
+    n, p = from_csv(file)["X"].shape
+    kind = "wide" if n < 3 * p else "small" if n * p < 1e6 else "tall"
+    return path_and_cv(file.name.partition(".")[0], kind, partial(from_csv, file))
+
+
+def run(job: Race | Probe, everything: list[Race | Probe], pool: Pool, effort: Effort) -> dict:
+    try:
+        if isinstance(job, Probe):
+            return {"figures": [asdict(figure) for figure in job.measure(not effort.tighten)]}
+        with tempfile.TemporaryDirectory() as folder:
+            record = Heat(job, pool, effort, Path(folder)).run()
+    except (WorkerError, TimeoutError) as error:
+        return {"error": str(error) or "ran out of time"}
+    record["targets"] = [asdict(target) for target in job.targets]
+    if job.family:
+        size = sum(isinstance(other, Race) and other.family == job.family for other in everything)
+        record["family"] = [*job.family, size]
+    return record
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("patterns", nargs="*", help="run only the jobs that match, such as path/course or 'cv/*'")
+    add("--list", action="store_true", help="name the jobs and run nothing")
+    add("--quick", action="store_true", help="three peers at their defaults, with tight caps")
+    add("--write", action="store_true", help="update results.json and docs/performance.md")
+    add("--cap", type=float, metavar="SECONDS", help="give every peer at least this long")
+    add("--csv", type=Path, metavar="FILE", help="time path and CV on a file with a column y")
+    options = parser.parse_args()
+    if options.write and (options.quick or options.csv):
+        parser.error("--write keeps full runs of the suites only: drop --quick and --csv")
+
+    try:
+        everything = list(csv_jobs(options.csv)) if options.csv else discover()
+    except (OSError, KeyError) as error:
+        parser.error(f"--csv needs a readable file with a column named y: {error}")
+    patterns = options.patterns or ["*"]
+    for pattern in patterns:
+        if not any(fnmatchcase(job.name, pattern) for job in everything):
+            parser.error(f"no job matches {pattern!r}; --list names them all")
+    jobs = [job for job in everything if any(fnmatchcase(job.name, p) for p in patterns)]
+    if options.list:
+        print("\n".join(job.name for job in jobs))
+        return
+
+    effort = QUICK if options.quick else FULL
+    if options.cap:
+        effort = replace(
+            effort, least_cap=options.cap, first_cap=max(options.cap, effort.first_cap)
+        )
+    records, start = {}, time.perf_counter()
+    with closing(Pool()) as pool:
+        for job in jobs:
+            print(f"{job.name}  [{time.perf_counter() - start:.0f} s]", flush=True)
+            records[job.name] = run(job, everything, pool, effort)
+            print(tables.terminal(records[job.name]), flush=True)
+    print(*tables.family_lines(records), f"Done in {time.perf_counter() - start:.0f} s.", sep="\n")
+    if options.write:
+        publish(records, pool.versions, [job.name for job in everything])
+    if failed := [n for n, r in records.items() if "error" in r.get("entries", [r])[0]]:
+        raise SystemExit(f"penreg failed in {', '.join(failed)}.")
+
+
+if __name__ == "__main__":
+    main()

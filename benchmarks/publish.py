@@ -1,0 +1,90 @@
+"""Keep results in ``results.json``, and write them into the performance page and its chart."""
+
+import json
+import platform
+import re
+from pathlib import Path
+
+from benchmarks.environments import ROOT, cores
+from benchmarks.scoring import ratio
+from benchmarks.tables import markdown, number
+
+RESULTS = ROOT / "benchmarks/results.json"
+PAGE = ROOT / "docs/performance.md"
+CHART = ROOT / "docs/figures/performance.png"
+SERIES = {
+    "defaults": ("fastest peer at its defaults", "#0072B2", "o"),
+    "accuracy": ("fastest peer at our accuracy", "#D55E00", "D"),
+}
+
+
+def hardware() -> str:
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    processor = model[1] if model else platform.machine()
+    return f"{processor}, {cores()} cores, {platform.system()}"
+
+
+def publish(records: dict[str, dict], versions: dict[str, dict], names: list[str]) -> None:
+    """Merge new records with those kept for the jobs in ``names``, and write everything out."""
+    kept = json.loads(RESULTS.read_text()) if RESULTS.exists() else {"versions": {}, "jobs": {}}
+    versions = kept["versions"] | versions
+    merged = kept["jobs"] | {n: record | {"hardware": hardware()} for n, record in records.items()}
+    jobs = {name: merged[name] for name in names if name in merged}
+    lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(job)}" for name, job in jobs.items())
+    RESULTS.write_text(f'{{"versions": {json.dumps(versions)},\n"jobs": {{\n{lines}\n}}}}\n')
+
+    page = PAGE.read_text()
+    for place, text in (markdown(jobs) | {"setting": setting(jobs, versions)}).items():
+        start, end = f"<!-- generated: {place} -->", "<!-- end -->"
+        before, found, rest = page.partition(start)
+        if not found:
+            raise SystemExit(f"{PAGE.relative_to(ROOT)} needs the lines {start} and {end}.")
+        page = f"{before}{start}\n{text}\n{end}{rest.partition(end)[2]}"
+    PAGE.write_text(page)
+    draw({name: job for name, job in jobs.items() if "entries" in job and ratio(job, "defaults")})
+
+
+def setting(jobs: dict[str, dict], versions: dict[str, dict]) -> str:
+    machines = "; ".join(sorted({job["hardware"] for job in jobs.values()}))
+    lines = ["- Command: `make bench`", f"- Hardware: {machines}"]
+    for environment, packages in versions.items():
+        listed = ", ".join(f"{name} {version}" for name, version in packages.items())
+        lines.append(f"- Environment `{environment}`: {listed}")
+    return "\n".join(lines)
+
+
+def draw(races: dict[str, dict]) -> None:
+    """One row to a race, with both speedups and the target on a logarithmic axis."""
+    from matplotlib.figure import Figure
+    from matplotlib.lines import Line2D
+
+    figure = Figure(figsize=(8.5, 1.7 + 0.23 * len(races)), layout="constrained")
+    ax = figure.subplots()
+    values = [1.0]
+    for row, record in enumerate(races.values()):
+        for against, (_, colour, marker) in reversed(SERIES.items()):
+            if found := ratio(record, against):
+                size = 7 if against == "accuracy" else 5.5
+                ax.plot(found.value, row, ">" if found.bound else marker, color=colour, ms=size)
+                values.append(found.value)
+        for target in record["targets"]:
+            if target["against"] in SERIES:
+                ax.plot(target["speedup"], row, "|", color=SERIES[target["against"]][1], ms=12)
+                values.append(target["speedup"])
+    limits = min(values) / 1.5, max(values) * 1.5
+    ticks = [step * 10.0**power for power in range(-3, 5) for step in (1, 2, 5)]
+    ax.set_xscale("log")
+    ax.set_xticks(ticks, [f"{number(tick)}×" for tick in ticks])
+    ax.minorticks_off()
+    ax.set_yticks(range(len(races)), list(races), fontsize=9)
+    ax.axvspan(limits[0], 1, color="#EEEEEE", zorder=0)
+    ax.set(xlim=limits, ylim=(len(races) - 0.4, -0.6))
+    ax.set_xlabel("Peer's time over penreg's (in the grey area, penreg is slower)")
+    ax.grid(color="#DDDDDD", linewidth=0.5)
+    ax.spines[["top", "right"]].set_visible(False)
+    keys = [*SERIES.values(), ("lower bound", "grey", ">"), ("target", "grey", "|")]
+    handles = [Line2D([], [], ls="", label=text, color=c, marker=m) for text, c, m in keys]
+    figure.legend(handles=handles, loc="outside upper center", ncols=4, frameon=False, fontsize=9)
+    CHART.parent.mkdir(exist_ok=True)
+    figure.savefig(CHART, dpi=120)
