@@ -11,6 +11,8 @@ Only the columns given are looked at: the caller has checked that no other is pu
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
@@ -39,80 +41,139 @@ def relative_gaps(
     `coupling` is a subgradient of the terms outside `shrinkage`, in the coefficients and then the
     intercept. With it, or without the loss's conjugate, the result is an optimality residual.
     """
-    loss, units = problem.loss, problem.gradient_units[columns]
-    exact = loss.has_conjugate and coupling is None
-    l1, noise = shrinkage.weights(1), ROUND_OFF * units
-    flat = sum(shrinkage.curved.values(), shrinkage.group_weights) == 0
-    nearly_free = flat & (l1 < _NEARLY_FREE * units)
+    points = _Points(problem, columns, block, shrinkage, coefs, eta, coupling)
+    curved = sum(shrinkage.curved.values(), shrinkage.group_weights) > 0
+    l1 = shrinkage.weights(1)
+    gaps, by_column = points.gaps(theta, l1, ~curved)
+    if shrinkage.curved and not gaps.max() <= problem.spec.tol:
+        # A faint curve has a conjugate so steep that it is a wall too, at the slope of h at b.
+        steep = ~(by_column <= 0.1 * problem.spec.tol / max(len(columns), 1))
+        steep &= curved & (shrinkage.group_weights == 0)
+        walls = l1 + steep * np.abs(shrinkage.smooth_gradient(coefs))
+        gaps = np.fmin(gaps, points.gaps(theta, walls, ~curved | steep)[0])
+    return gaps
 
-    def measure(theta: Floats) -> tuple[Floats, Floats, Mask]:
+
+@dataclass(eq=False)
+class _Points:
+    """The primal side of the gap. Its methods keep |g| within `walls` on the `walled` columns."""
+
+    problem: Problem
+    columns: Indices
+    block: Block
+    shrinkage: Shrinkage
+    coefs: Floats
+    eta: Floats
+    coupling: Floats | None
+
+    def __post_init__(self) -> None:
+        self.units = self.problem.gradient_units[self.columns]
+        self.noise = ROUND_OFF * self.units
+        self.drift_unit = self.problem.loss_unit / self.problem.eta_unit
+        self.exact = self.problem.loss.has_conjugate and self.coupling is None
+
+    def gaps(self, theta: Floats, walls: Floats, walled: Mask) -> tuple[Floats, Floats]:
+        """Return each point's relative gap, and each coefficient's part in it."""
+        shrinkage, coefs, unit = self.shrinkage, self.coefs, self.problem.loss_unit
+        nearly_free = walled & (walls < _NEARLY_FREE * self.units)
+        if self.exact:
+            theta, gradient = self._projected(theta, walls, nearly_free)
+            residual = np.zeros(len(theta))
+        else:
+            gradient, residual = self._forgiven(theta, walls, nearly_free)
+        on_groups = self._group_share(gradient)
+        score = theta / self.problem.weights
+        shrink = 1 / self._overload(gradient, on_groups, score, walls, walled)[:, None]
+
+        gaps = self._loss_gaps(score, shrink)
+        if on_groups is not None:
+            gradient = gradient - on_groups
+            slack = shrinkage.group_weights * shrinkage.direction(coefs) - shrink * on_groups
+            gaps += np.abs((slack * coefs).sum(axis=1))
+        by_column = _separable_gaps(shrinkage, coefs, shrink * gradient, self.noise) / unit
+        return np.maximum(gaps / unit + by_column.sum(axis=1), residual), by_column
+
+    def _measure(self, theta: Floats) -> tuple[Floats, Floats, Mask]:
         """Return g less what bounds absorb, the intercept's g, and where bounds absorb any."""
-        gradient, drift = block.correlate(theta), theta.sum(axis=1) * problem.spec.intercept
-        if coupling is not None:
-            gradient, drift = gradient - coupling[:-1], drift - coupling[-1]
+        problem, columns = self.problem, self.columns
+        gradient, drift = self.block.correlate(theta), theta.sum(axis=1) * problem.spec.intercept
+        if self.coupling is not None:
+            gradient, drift = gradient - self.coupling[:-1], drift - self.coupling[-1]
         if not problem.boxes and problem.movable[columns].all():
             return gradient, drift, np.zeros(gradient.shape, dtype=bool)
         edges = problem.lower[columns], problem.upper[columns]
-        pressed = pressure(shrinkage, coefs, gradient, *edges)
+        pressed = pressure(self.shrinkage, self.coefs, gradient, *edges)
         return gradient - pressed, drift, pressed != 0
 
-    gradient, drift, pressed = measure(theta)
-    drift_unit = problem.loss_unit / problem.eta_unit
-    if exact:
-        stray = (nearly_free & (np.abs(gradient) - l1 > noise)).any(axis=1)
-        if stray.any() or np.abs(drift).max() > ROUND_OFF * drift_unit:
-            watched = stray[:, None] & nearly_free & ~pressed & (np.abs(gradient) >= 0.9 * l1)
-            over = gradient - np.clip(gradient, -l1, l1)
-            theta = _project(problem, block, theta, watched, over)
-            gradient, drift, pressed = measure(theta)
-        residual = np.zeros(len(theta))
-    else:
-        over = nearly_free * (gradient - np.clip(gradient, -l1, l1))
-        residual = np.maximum(np.abs(over / units).max(axis=1, initial=0), abs(drift) / drift_unit)
-        gradient = gradient - over
+    def _projected(self, theta: Floats, walls: Floats, nearly_free: Mask) -> tuple[Floats, Floats]:
+        """Return theta and g, moved to be feasible for the intercept and nearly free columns."""
+        gradient, drift, pressed = self._measure(theta)
+        stray = (nearly_free & (np.abs(gradient) - walls > self.noise)).any(axis=1)
+        if not stray.any() and np.abs(drift).max() <= ROUND_OFF * self.drift_unit:
+            return theta, gradient
+        watched = stray[:, None] & nearly_free & ~pressed & (np.abs(gradient) >= 0.9 * walls)
+        over = gradient - np.clip(gradient, -walls, walls)
+        theta = _project(self.problem, self.block, theta, watched, over)
+        return theta, self._measure(theta)[0]
 
-    # Split g between the groups and the rest, then scale it until each share is feasible.
-    with np.errstate(divide="ignore", invalid="ignore"):
-        loads = np.where(flat, (np.abs(gradient) - noise) / l1, 0.0)
-        if shrinkage.radius is not None:
-            own = l1 * np.sign(coefs) + shrinkage.smooth_gradient(coefs)
-            own = np.where(coefs == 0, np.clip(gradient, -l1, l1), own)
-            shared = (shrinkage.radius > 0) * (gradient - own)
-            lengths = np.sqrt(shrinkage.group_sums(shared**2))
-            loads = np.where(shrinkage.radius > 0, (lengths - noise) / shrinkage.radius, loads)
-            gradient = gradient - shared
-    load = np.fmax.reduce(loads, axis=1, initial=1.0)
-    score, (low, high) = theta / problem.weights, loss.score_range
-    if exact and np.isfinite([low, high]).any():
-        load = np.maximum(load, np.maximum(score.max(axis=1) / high, score.min(axis=1) / low))
-    shrink = 1 / load[:, None]
+    def _forgiven(self, theta: Floats, walls: Floats, nearly_free: Mask) -> tuple[Floats, Floats]:
+        """Return g cut back on the nearly free columns, and the largest cut as a residual."""
+        gradient, drift, _ = self._measure(theta)
+        over = nearly_free * (gradient - np.clip(gradient, -walls, walls))
+        residual = np.abs(over / self.units).max(axis=1, initial=0)
+        return gradient - over, np.maximum(residual, np.abs(drift) / self.drift_unit)
 
-    gaps = _separable_gaps(shrinkage, coefs, shrink * gradient).sum(axis=1)
-    if shrinkage.radius is not None:
-        slack = shrinkage.radius * shrinkage.direction(coefs) - shrink * shared
-        gaps += np.abs((slack * coefs).sum(axis=1))
-    if loss.has_conjugate:
-        gaps += (
-            loss.fenchel_gap(problem.y, eta, np.clip(shrink * score, low, high)) @ problem.weights
-        )
-    else:  # By convexity of l*, when theta is the gradient at eta.
-        gaps += (1 - 1 / load) * np.abs(problem.mean_loss(eta) - problem.saturated_loss)
-    return np.maximum(gaps / problem.loss_unit, residual)
+    def _group_share(self, gradient: Floats) -> Floats | None:
+        """Return the part of g that the powers leave for the group norms to balance."""
+        shrinkage, coefs = self.shrinkage, self.coefs
+        if shrinkage.radius is None:
+            return None
+        l1 = shrinkage.weights(1)
+        own = l1 * np.sign(coefs) + shrinkage.smooth_gradient(coefs)
+        own = np.where(coefs == 0, np.clip(gradient, -l1, l1), own)
+        return (shrinkage.radius > 0) * (gradient - own)
+
+    def _overload(
+        self, gradient: Floats, on_groups: Floats | None, score: Floats, walls: Floats, walled: Mask
+    ) -> Floats:
+        """Return the least divisor, from 1 up, that makes theta feasible."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            loads = np.where(walled, (np.abs(gradient) - self.noise) / walls, 0.0)
+            if on_groups is not None:
+                radius = self.shrinkage.group_weights
+                lengths = np.sqrt(self.shrinkage.group_sums(on_groups**2))
+                loads = np.where(radius > 0, (lengths - self.noise) / radius, loads)
+        load = np.fmax.reduce(loads, axis=1, initial=1.0)
+        low, high = self.problem.loss.score_range
+        if self.exact and np.isfinite([low, high]).any():
+            load = np.maximum(load, np.maximum(score.max(axis=1) / high, score.min(axis=1) / low))
+        return load
+
+    def _loss_gaps(self, score: Floats, shrink: Floats) -> Floats:
+        """Return the loss's part of the gap."""
+        problem, loss = self.problem, self.problem.loss
+        if loss.has_conjugate:
+            score = np.clip(shrink * score, *loss.score_range)
+            return loss.fenchel_gap(problem.y, self.eta, score) @ problem.weights
+        # By convexity of l*, when theta is the gradient at eta.
+        return (1 - shrink[:, 0]) * np.abs(problem.mean_loss(self.eta) - problem.saturated_loss)
 
 
-def _separable_gaps(shrinkage: Shrinkage, coefs: Floats, gradient: Floats) -> Floats:
+def _separable_gaps(shrinkage: Shrinkage, coefs: Floats, gradient: Floats, noise: Floats) -> Floats:
     """Return h_j(b) + h_j*(g) - g b, or a bound on it where a coefficient has several powers."""
     l1, size = shrinkage.weights(1), np.abs(coefs)
     gaps = np.abs(l1 * size - gradient * coefs)
+    if not shrinkage.curved:
+        return gaps
     bound = np.full(gaps.shape, np.nan)
     for q, weights in shrinkage.curved.items():
         # The other powers take their own gradient, and this one takes what is left.
         others = Shrinkage(shrinkage.size, {r: w for r, w in shrinkage.curved.items() if r != q})
         left = gradient - others.smooth_gradient(coefs) if others.powers else gradient
-        beyond = np.maximum(np.abs(left) - l1, 0.0)
+        beyond = np.maximum(np.abs(left) - l1 - noise, 0.0)
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             conjugate = (1 - 1 / q) * beyond * (beyond / (q * weights)) ** (1 / (q - 1))
-        gap = np.maximum(l1 * size + weights * size**q + conjugate - left * coefs, 0.0)
+        gap = np.abs(l1 * size + weights * size**q + conjugate - left * coefs)
         bound = np.fmin(bound, np.where(weights > 0, gap, np.nan))
     return np.where(np.isnan(bound), gaps, bound)
 

@@ -49,58 +49,72 @@ class Route:
         problem.require_determined()
         self.problem = problem
         self._candidates = candidates(problem)
-        self._reach = np.inf
-        if problem.loss.robust and (knots := problem.loss.knots) is not None:
-            sizes = np.abs(problem.y)
-            typical = np.quantile(sizes[sizes > 0], 0.25, method="lower") if sizes.any() else 0.0
-            self._reach = _OUTLYING * max(typical, np.abs(knots).max())
-        self._start()
+        self._reach = _first_reach(problem)
+        self._solvers: dict[float, Solver] = {}
 
     @property
     def threads(self) -> bool:
         """Whether problems like this one can be solved side by side in threads."""
-        return self._solver.threads
+        return self._solver(self._reach).threads
 
     def top(self) -> float:
         """Return the least lambda beyond which the solution stays the same, or infinity."""
-        return self._ask(lambda solver: solver.top())
+        return self._ask(self._reach, lambda solver: solver.top())
 
     def solve(self, targets: Floats, *, by_budget: bool) -> Solution:
         """Solve at each lambda or budget, and return the points in the order given."""
         sign = 1.0 if by_budget else -1.0
         if (sign * targets[1:] > sign * targets[:-1]).all():
-            return self._solve_in_order(targets, by_budget)
+            return self._solve_in_order(targets, by_budget, self._reach)
         ordered, places = np.unique(sign * targets, return_inverse=True)
-        return self._solve_in_order(sign * ordered, by_budget).take(places)
+        return self._solve_in_order(sign * ordered, by_budget, self._reach).take(places)
 
-    def _solve_in_order(self, targets: Floats, by_budget: bool) -> Solution:
-        while True:
-            solution = self._ask(lambda s: (s.constrained if by_budget else s.penalized)(targets))
-            problem, tamed = self.problem, self._solver.problem
-            if tamed is problem:
-                return solution
-            rows = np.flatnonzero(tamed.y != problem.y)
-            block = problem.design.take(solution.columns, problem.design.rows[rows])
-            eta = block.predict(solution.coefs) + solution.intercepts[:, None]
-            if (eta * np.sign(problem.y[rows]) < 0.9 * self._reach).all():
-                loss = problem.loss
-                extra = loss.value(problem.y[rows], eta) - loss.value(tamed.y[rows], eta)
-                return replace(solution, losses=solution.losses + extra @ problem.weights[rows])
-            self._reach *= _OUTLYING
-            self._start()
+    def _solve_in_order(self, targets: Floats, by_budget: bool, reach: float) -> Solution:
+        """Solve with y cut off at `reach`, and again further out where a fit comes near the cut."""
+        solution = self._ask(
+            reach, lambda s: (s.constrained if by_budget else s.penalized)(targets)
+        )
+        problem, tamed = self.problem, self._solver(reach).problem
+        if tamed is problem:
+            return solution
+        rows = np.flatnonzero(tamed.y != problem.y)
+        block = problem.design.take(solution.columns, problem.design.rows[rows])
+        eta = block.predict(solution.coefs) + solution.intercepts[:, None]
+        extra = problem.loss.value(problem.y[rows], eta) - problem.loss.value(tamed.y[rows], eta)
+        solution = replace(solution, losses=solution.losses + extra @ problem.weights[rows])
+        near = (eta * np.sign(problem.y[rows]) >= 0.9 * reach).any(axis=1)
+        if not near.any():
+            return solution
+        again = self._solve_in_order(targets[near], by_budget, reach * _OUTLYING)
+        if near.all():
+            return again
+        places = np.where(near, len(targets) + np.cumsum(near) - 1, np.arange(len(targets)))
+        return Solution.join([solution, again]).take(places)
 
-    def _start(self) -> None:
-        problem = self.problem
-        if self._reach < np.inf and np.abs(problem.y).max() > self._reach:
-            problem = replace(problem, y=np.clip(problem.y, -self._reach, self._reach))
-        self._solver = self._candidates[0](problem)
+    def _solver(self, reach: float) -> Solver:
+        if reach not in self._solvers:
+            problem = self.problem
+            if reach < np.inf and np.abs(problem.y).max() > reach:
+                problem = replace(problem, y=np.clip(problem.y, -reach, reach))
+            self._solvers[reach] = self._candidates[0](problem)
+        return self._solvers[reach]
 
-    def _ask(self, question: Callable[[Solver], Answer]) -> Answer:
+    def _ask(self, reach: float, question: Callable[[Solver], Answer]) -> Answer:
         while True:
             try:
-                return question(self._solver)
+                return question(self._solver(reach))
             except ConvergenceError:
                 if len(self._candidates) == 1:
                     raise
                 del self._candidates[0]
-                self._start()
+                self._solvers.clear()
+
+
+def _first_reach(problem: Problem) -> float:
+    """Return the size of y beyond which a row is a gross outlier to a robust loss."""
+    if not problem.loss.robust or (knots := problem.loss.knots) is None:
+        return np.inf
+    sizes = np.abs(problem.y)
+    sizes = sizes[sizes > 1e-14 * abs(problem.level)]  # The rest are ties with the level.
+    typical = np.quantile(sizes, 0.25, method="lower") if len(sizes) else np.inf
+    return _OUTLYING * max(typical, np.abs(knots).max())

@@ -121,7 +121,11 @@ class Loss(Term):
 
         for _ in range(60):
             if slope(centre - reach) <= 0 <= slope(centre + reach):
-                return brentq(slope, centre - reach, centre + reach, xtol=1e-300, disp=False)
+                root = brentq(slope, centre - reach, centre + reach, xtol=1e-300, disp=False)
+                # A root on a kink is returned exactly, so that tied residuals are exactly 0.
+                kink = (y - offset)[np.argmin(np.abs(y - offset - root))]
+                below, above = np.nextafter(kink, [-np.inf, np.inf])
+                return float(kink) if slope(below) <= 0 <= slope(above) else root
             reach *= 2
         raise UnboundedError(f"{self!r} keeps falling as the intercept grows: it has no minimum.")
 

@@ -108,15 +108,15 @@ _ATTEMPTS = {
 }
 
 
-def backends(solver: str, *, quadratic: bool) -> list[Backend]:
+def backends(solver: str, *, wide: bool) -> list[Backend]:
     """Return what to try for a model's `solver`.
 
-    Left to choose, penreg starts with ECOS, which is the faster on all but quadratic objectives.
-    Clarabel takes those as they are, and has every kind of cone.
+    Left to choose, penreg starts with ECOS on more columns than rows, and otherwise with Clarabel.
+    The timings are in docs/solvers.md.
     """
     if solver not in ("auto", "cvxpy"):
         return list(_ATTEMPTS.get(solver.upper(), (Backend(solver.upper(), {}),)))
-    order = ("CLARABEL", "ECOS") if quadratic else ("ECOS", "CLARABEL")
+    order = ("ECOS", "CLARABEL") if wide else ("CLARABEL", "ECOS")
     rounds = zip(*(_ATTEMPTS[name] for name in order if name in _installed()), strict=True)
     return [backend for attempts in rounds for backend in attempts]
 

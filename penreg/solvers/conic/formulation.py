@@ -20,6 +20,8 @@ from penreg.terms.placed import PlacedPenalty
 #: What is minimized: the penalized objective, the loss within a budget, or the penalty alone.
 Form = Literal["lam", "budget", "least"]
 
+_FAR = 1e5
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Added(Constraint):
@@ -161,8 +163,10 @@ class Formulation:
             self.source.upper[self.columns] / unit,
         )
         held = lower == upper
+        # Far bounds ruin a back end's scaling. Sharpening restores them before the gap is taken.
+        far = _FAR if self.units.normalized and not self.source.coupled.any() else np.inf
         at, above, below = map(
-            np.flatnonzero, (held, ~held & (lower > -np.inf), ~held & (upper < np.inf))
+            np.flatnonzero, (held, ~held & (lower > -far), ~held & (upper < far))
         )
         return [
             *([self.beta[at] == lower[at]] if len(at) else []),

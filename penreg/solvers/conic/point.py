@@ -41,6 +41,8 @@ class Units:
         for q, weights in shrinkage.powers.items():
             with np.errstate(divide="ignore"):
                 coef = np.minimum(coef, (problem.loss_unit / weights) ** (1 / q))
+        widest = np.maximum(-problem.lower, problem.upper)
+        coef = np.maximum(np.where(widest > 0, np.minimum(coef, widest), coef), abs(problem.origin))
         if shrinkage.groups is not None:
             shared = shrinkage.group_sums(coef) / np.maximum(shrinkage.group_sums(1 + 0 * coef), 1)
             coef = np.where(shrinkage.groups >= 0, shared, coef)

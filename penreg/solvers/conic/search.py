@@ -13,7 +13,8 @@ from penreg.problem import Problem
 from penreg.solvers.conic.backends import Backend, backends
 from penreg.solvers.conic.formulation import Form, Formulation
 from penreg.solvers.conic.point import Certified, Point, Units
-from penreg.solvers.conic.sharpen import polished, snapped, within_budgets
+from penreg.solvers.conic.polish import polished
+from penreg.solvers.conic.sharpen import snapped, with_enough_lam, within_budgets
 from penreg.solvers.optimality import ROUND_OFF, excess, pull
 
 # With no more columns than this, compiling again would cost more than a smaller problem saves.
@@ -22,6 +23,8 @@ _NEWCOMERS = 40
 # A formulation is kept while lambda stays within this factor of the one that its units suit.
 _REACH = 1e4
 _FEASIBLE = 1e-9
+# With more non-zeros than this, polishing costs far more than the solve, and is a last resort.
+_CHEAP_TO_POLISH = 300
 
 
 class Search:
@@ -29,8 +32,8 @@ class Search:
 
     def __init__(self, problem: Problem, form: Form) -> None:
         self.problem, self.form = problem, form
-        quadratic = problem.loss.smooth and problem.loss.knots is not None
-        self._backends = backends(problem.spec.solver, quadratic=quadratic)
+        n, p = problem.design.shape
+        self._backends = backends(problem.spec.solver, wide=p > n)
         self._everything = np.flatnonzero(problem.movable | (problem.origin != 0))
         self._columns = self._first_columns()
         self._formulation: Formulation | None = None
@@ -54,7 +57,7 @@ class Search:
             try:
                 return self._certify(self._grow(backend, target), backend, target)
             except (ConvergenceError, InfeasibleError, UnboundedError, UnsupportedError) as error:
-                failures.append(error)
+                failures.append(self._believed(error, backend, target))
                 if sum(isinstance(f, InfeasibleError | UnboundedError) for f in failures) == 2:
                     break
         for failure in failures:
@@ -80,6 +83,16 @@ class Search:
             except (ConvergenceError, UnsupportedError) as error:
                 failure = error
         raise failure
+
+    def _believed(self, error: Exception, backend: Backend, target: float) -> Exception:
+        """Return a back end's verdict, unless the problem plainly has a solution."""
+        problem = self.problem
+        limits = [*problem.budgets.values(), *[(problem.penalty, target)] * (self.form == "budget")]
+        solvable = problem.loss.of_residual and not problem.coupled.any()
+        solvable &= all(placed.shrinkage.value(problem.origin) <= most for placed, most in limits)
+        if solvable and isinstance(error, InfeasibleError | UnboundedError):
+            return ConvergenceError(f"{backend.name} stopped without an answer")
+        return error
 
     def _lam_near(self, target: float) -> float:
         """Return lambda, or the most that a budget's multiplier is likely to be."""
@@ -175,8 +188,13 @@ class Search:
         budget = target if self.form == "budget" else None
         for tolerance in (1e-6, 1e-8) if raw.coupling is not None else (0.0,):
             point = snapped(problem, raw, units, tolerance)
+            plain = within_budgets(problem, point, budget)
+            if np.count_nonzero(point.coef) > _CHEAP_TO_POLISH:
+                yield plain
             yield polished(problem, point, units, budget)
-            yield within_budgets(problem, point, budget)
+            yield plain
+            if budget is not None:
+                yield with_enough_lam(problem, plain)
         # Snapping moved too much, as it can at a breakpoint: solve again with the zeros held.
         kept = point.coef != 0
         if not kept.all():

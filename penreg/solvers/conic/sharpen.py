@@ -11,9 +11,6 @@ from penreg.problem import Problem
 from penreg.solvers.conic.point import Point, Units
 from penreg.solvers.optimality import pressure
 
-_MOST_NEWTON_COLUMNS = 1500
-_MOST_NEWTON_STEPS = 30
-
 
 def snapped(problem: Problem, point: Point, units: Units, tolerance: float) -> Point:
     """Put each coefficient on the kink or bound that holds it.
@@ -73,79 +70,14 @@ def within_budgets(problem: Problem, point: Point, budget: float | None) -> Poin
     return point
 
 
-def polished(problem: Problem, point: Point, units: Units, budget: float | None) -> Point | None:
-    """Solve the optimality conditions by Newton's method, with signs and active limits fixed.
+def with_enough_lam(problem: Problem, point: Point) -> Point:
+    """Raise a budget's multiplier until the L1 weights cover the pull on every column.
 
-    This takes a smooth loss, and no term that only CVXPY describes.
+    A back end sees the multiplier times the budget, so under a tiny budget it finds few digits.
     """
-    if not problem.loss.smooth or point.coupling is not None:
-        return None
-    columns, limits = point.columns, point.limits(problem, budget)
-    lower, upper, unit = problem.lower[columns], problem.upper[columns], units.coef[columns]
-    base = problem.shrinkage(point.lam if budget is None else 0.0, columns)
-    limited = [placed.shrinkage.take(columns) for placed, _, _ in limits]
-    sizes = np.array([limit for _, limit, _ in limits])
-    multipliers = np.array([multiplier for _, _, multiplier in limits])
-    unspent = sizes - np.array([h.value(point.coef) for h in limited])
-    binding = (multipliers * sizes**2 > unspent * units.objective) & (sizes > 0)
-    multipliers, coef, intercept = multipliers * binding, point.coef.copy(), point.intercept
-    has_intercept = int(problem.spec.intercept)
-
-    for _ in range(_MOST_NEWTON_STEPS):
-        shrinkage = sum((h.times(m) for h, m in zip(limited, multipliers, strict=True)), base)
-        on = np.flatnonzero((coef != 0) & (lower < coef) & (coef < upper))
-        if len(on) > _MOST_NEWTON_COLUMNS:
-            return None
-        eta = problem.predictor(point.block, coef, np.array(intercept))
-        rows = np.vstack([point.block.take(on).dense(), np.ones((has_intercept, len(eta)))])
-        scale = np.r_[unit[on], [units.eta] * has_intercept]
-        hessian = (rows * (problem.weights * problem.loss.curvature(problem.y, eta))) @ rows.T
-        whole = shrinkage.gradient(coef)  # Group norms need the coefficients at bounds as well.
-        nonzero = np.flatnonzero(coef)
-        inner = np.searchsorted(nonzero, on)
-        hessian[: len(on), : len(on)] += shrinkage.take(nonzero).hessian(coef[nonzero])[
-            np.ix_(inner, inner)
-        ]
-        residual = rows @ problem.dual(eta) - np.r_[whole[on], [0.0] * has_intercept]
-        active = np.flatnonzero(binding)
-        normals = np.zeros((len(active), len(scale)))
-        over = np.zeros(len(active))
-        for row, i in enumerate(active):
-            normals[row, : len(on)] = limited[i].gradient(coef)[on] * unit[on] / sizes[i]
-            over[row] = limited[i].value(coef) / sizes[i] - 1
-        system = np.block(
-            [
-                [hessian * np.outer(scale, scale) / units.objective, normals.T],
-                [normals, np.zeros((len(active), len(active)))],
-            ]
-        )
-        if not np.isfinite(system).all():
-            return None
-        balance = 1 / np.sqrt(np.abs(system).max(axis=1, initial=1e-30))
-        right = np.r_[residual * scale / units.objective, -over]
-        step = (
-            balance
-            * np.linalg.lstsq(system * np.outer(balance, balance), balance * right, 1e-13)[0]
-        )
-        moved = coef[on] + step[: len(on)] * unit[on]
-        crossed = (shrinkage.weights(1)[on] > 0) & (moved * np.sign(coef[on]) < 1e-13 * unit[on])
-        if shrinkage.groups is not None:
-            full = coef.copy()
-            full[on] = moved
-            turned = shrinkage.group_sums(full * coef / unit**2) < 1e-26
-            crossed |= (turned & (shrinkage.group_weights > 0))[on]
-        coef[on] = np.clip(np.where(crossed, 0.0, moved), lower[on], upper[on])
-        intercept += has_intercept and step[len(on)] * units.eta
-        multipliers[active] += step[len(scale) :] * units.objective / sizes[active]
-        if (multipliers < 0).any():
-            binding, multipliers = multipliers > 0, np.maximum(multipliers, 0.0)
-        elif np.abs(step).max(initial=0.0) < 1e-9 and not crossed.any():
-            break
-    return replace(
-        point,
-        coef=coef,
-        intercept=intercept,
-        theta=problem.dual(problem.predictor(point.block, coef, np.array(intercept))),
-        lam=point.lam if budget is None else float(multipliers[-1]),
-        budget_multipliers=dict(zip(point.budget_multipliers, multipliers.tolist(), strict=False)),
-    )
+    rates = problem.penalty.shrinkage.weights(1)[point.columns]
+    shrinkage, gradient = point.shrinkage(problem).take(point.columns), point.gradient()
+    edges = problem.lower[point.columns], problem.upper[point.columns]
+    gradient = gradient - pressure(shrinkage, point.coef, gradient, *edges)
+    short = np.abs(gradient - shrinkage.smooth_gradient(point.coef)) - shrinkage.weights(1)
+    return replace(point, lam=point.lam + (short[rates > 0] / rates[rates > 0]).max(initial=0.0))

@@ -18,7 +18,7 @@ from penreg.problem import Problem
 from penreg.solution import Solution
 from penreg.solvers.base import Solver, require_affordable
 from penreg.solvers.conic.point import Certified, Point, Units
-from penreg.solvers.conic.sharpen import polished
+from penreg.solvers.conic.polish import polished
 from penreg.solvers.optimality import box_multipliers, top_lam
 
 if TYPE_CHECKING:
@@ -80,16 +80,25 @@ class ConicSolver(Solver):
             if null is None:
                 null = self._at_lam(2 * top) if top < np.inf else self._by_budget.solve(budget)
             return Certified(replace(null.point, lam=top), null.gap)
-        found = self._by_budget.solve(budget)
+        try:
+            found = self._by_budget.solve(budget)
+        except ConvergenceError:  # A budget far beyond need puts the back end in the wrong units.
+            if self._affords_unpenalized(budget):
+                return self._unpenalized
+            raise
         if found.point.lam * abs(budget) < 1e-4 * problem.loss_unit:
-            with suppress(UnboundedError, ConvergenceError):
-                if self._spent(self._unpenalized.point) <= budget + 1e-9 * abs(budget):
-                    return self._unpenalized
+            if self._affords_unpenalized(budget):
+                return self._unpenalized
             slack = replace(found.point, lam=0.0)
             if self._spent(slack) < budget * (1 - 1e-6):
                 gap = slack.gap(problem, budget)
                 found = Certified(slack, gap) if gap <= problem.spec.tol else found
         return self._with_least_multiplier(found, budget)
+
+    def _affords_unpenalized(self, budget: float) -> bool:
+        with suppress(UnboundedError, ConvergenceError):
+            return self._spent(self._unpenalized.point) <= budget + 1e-9 * abs(budget)
+        return False
 
     def _with_least_multiplier(self, found: Certified, budget: float) -> Certified:
         """At a corner of the frontier many multipliers are valid; the least is that just beyond."""
@@ -130,7 +139,7 @@ class ConicSolver(Solver):
     def _least(self) -> tuple[float, float]:
         """The least feasible penalty, and how far from it a budget still counts as equal."""
         problem = self.problem
-        if not (problem.coupled.any() or problem.budgets):
+        if not problem.coupled.any():
             least = float(problem.penalty.shrinkage.value(problem.origin))
             return least, 1e-12 * least
         try:
