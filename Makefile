@@ -22,3 +22,9 @@ $(BIN)/python:
 $(INSTALLED): pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[dev]"
 	touch $@
+
+# The variables that are unset would tie OpenBLAS to kernels for another processor.
+.PHONY: bench
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks.environments
+	set -f; unset OPENBLAS_CORETYPE OPENBLAS_L2_SIZE; $(BIN)/python -m benchmarks $(ONLY) $(ARGS)
