@@ -20,6 +20,7 @@ class Block:
 
     values: Matrix
     shift: Floats
+    storage: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.shift)
@@ -31,11 +32,15 @@ class Block:
 
     def predict(self, coefs: Floats) -> Floats:
         """Return Z b for each row b of `coefs`."""
-        return coefs @ self.values - (coefs @ self.shift)[..., None]
+        products = coefs @ self.values
+        return products - (coefs @ self.shift)[..., None] if self.shift.any() else products
 
     def correlate(self, vectors: Floats) -> Floats:
         """Return Z'v for each row v of `vectors`."""
-        return vectors @ self.values.T - vectors.sum(axis=-1)[..., None] * self.shift
+        products = vectors @ self.values.T
+        if self.shift.any():
+            products -= vectors.sum(axis=-1)[..., None] * self.shift
+        return products
 
     def gram(self, weights: Floats, start: int = 0) -> Floats:
         """Return the rows of Z' diag(weights) Z from `start` on."""
@@ -52,11 +57,22 @@ class Block:
             gram -= np.outer(sums[start:], self.shift)
         return gram
 
+    def kernel(self) -> Floats:
+        """Return Z Z'."""
+        product = self.values.T @ self.values
+        sums = self.shift @ self.values - self.shift @ self.shift / 2
+        return (product.toarray() if self.sparse else product) - sums - sums[:, None]
+
+    def times(self, factors: Floats) -> Block:
+        """Return the block with each column scaled."""
+        values = self.values * factors[:, None]
+        return Block(values.tocsr() if self.sparse else values, self.shift * factors)
+
     def dense(self) -> Floats:
         """Return Z' as a dense k x n array."""
         return (self.values.toarray() if self.sparse else self.values) - self.shift[:, None]
 
-    def take(self, positions: Indices) -> Block:
+    def take(self, positions: Indices | slice) -> Block:
         """Return the block of some of these columns."""
         return Block(self.values[positions], self.shift[positions])
 
@@ -64,12 +80,17 @@ class Block:
         """Return the same columns, centred under other row weights."""
         return Block(self.values, self.values @ weights / weights.sum())
 
-    def joined(self, other: Block) -> Block:
-        """Return the block of these columns followed by `other`'s."""
+    def joined(self, other: Block, most: int) -> Block:
+        """Append `other`'s columns, leaving room to grow to `most`. A block is joined only once."""
+        shift = np.concatenate([self.shift, other.shift])
         if self.sparse:
             import scipy.sparse
 
             values = scipy.sparse.vstack([self.values, other.values], format="csr")
-        else:
-            values = np.concatenate([self.values, other.values])
-        return Block(values, np.concatenate([self.shift, other.shift]))
+            return Block(values, shift)
+        storage = self.storage
+        if storage is None or len(storage) < len(shift):
+            storage = np.empty((min(most, 4 * len(shift)), self.values.shape[1]))
+            storage[: len(self)] = self.values
+        storage[len(self) : len(shift)] = other.values
+        return Block(storage[: len(shift)], shift, storage)

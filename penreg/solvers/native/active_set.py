@@ -7,7 +7,9 @@ import numpy as np
 from penreg.arrays import Floats
 from penreg.problem import Problem
 from penreg.solvers.native import active_set_kernel as kernels
-from penreg.solvers.native.engine import Engine, LeastSquares, Leg, Points
+from penreg.solvers.native.engine import Engine, LeastSquares, Leg, OutgrownError, Points
+
+_LARGEST_GRAM = 15_000
 
 
 class ActiveSet(Engine):
@@ -18,16 +20,31 @@ class ActiveSet(Engine):
     def __init__(self) -> None:
         self._state = _allocate(0)
         self._weights: Floats | None = None
+        self._responses: Floats | None = None
 
     @classmethod
     def suits(cls, problem: Problem) -> bool:
         shrinkages = problem.penalty.shrinkage, problem.fixed.shrinkage
-        return all(set(h.powers) <= {1, 2} and h.groups is None for h in shrinkages)
+        if not all(set(h.powers) <= {1, 2} and h.groups is None for h in shrinkages):
+            return False
+        if any(1 in h.powers for h in shrinkages):
+            return True
+        n, p = problem.design.shape  # Without a kink, most columns are active from the start.
+        return p <= max(2 * n, 250) or not problem.penalty.shrinkage.powers
+
+    def longest_leg(self, columns: int) -> int:
+        return int(np.clip(4e7 // (columns + 1) ** 2, 4, 1000))  # Ctrl-C waits for the kernel.
 
     def trace(self, squares: LeastSquares, starts: Points, leg: Leg) -> Points:
+        active, rows = np.count_nonzero(starts.coefs[-1]), len(squares.weights)
+        if len(squares.block) > _LARGEST_GRAM or (active > max(2 * rows, 250)):
+            raise OutgrownError("the active set is too large for a Gram matrix")
         self._absorb(squares)
         weighted = squares.responses * squares.weights
-        linears = np.ascontiguousarray(squares.block.correlate(weighted))
+        if squares.responses is not self._responses:
+            self._responses, self._linears = squares.responses, np.empty((len(weighted), 0))
+        fresh = squares.block.take(slice(self._linears.shape[1], None)).correlate(weighted)
+        self._linears = linears = np.ascontiguousarray(np.hstack([self._linears, fresh]))
         scale = float(np.sqrt(weighted[0] @ squares.responses[0]))
         coefs, lams = np.empty((len(leg.targets), len(squares.block))), np.empty(len(leg.targets))
         coefs[: len(linears)], lams[: len(linears)] = starts.coefs, starts.lams

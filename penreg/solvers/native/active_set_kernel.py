@@ -18,6 +18,8 @@ import numpy as np
 from penreg.arrays import Floats, Indices
 from penreg.jit import kernel, subkernel
 
+Four = tuple[float, float, float, float]
+
 _JITTER = 1e-13
 _TOLERANCE = 2e-15
 _BATCH = 16
@@ -63,13 +65,34 @@ def _dot(x: Floats, y: Floats) -> float:
 
 
 @subkernel
+def _subtract_four(y: Floats, multiples: Four, a: Floats, b: Floats, c: Floats, d: Floats) -> None:
+    """Do four `_subtract`s in one pass over y, which is twice as fast."""
+    first, second, third, fourth = multiples
+    for i in range(len(y)):
+        y[i] -= first * a[i] + second * b[i] + third * c[i] + fourth * d[i]
+
+
+@subkernel
+def _eliminate(factor: Floats, x: Floats, first: int, last: int) -> None:
+    """Carry forward substitution, U'y = x, through the rows from `first` up to `last`."""
+    for i in range(first, last, 4):
+        end = min(i + 4, last)
+        for row in range(i, end):
+            x[row] /= factor[row, row]
+            for k in range(row + 1, end if end == i + 4 else len(x)):
+                x[k] -= x[row] * factor[row, k]
+        if end == i + 4:
+            rows, solved = factor[i:end], (x[i], x[i + 1], x[i + 2], x[i + 3])
+            _subtract_four(
+                x[end:], solved, rows[0, end:], rows[1, end:], rows[2, end:], rows[3, end:]
+            )
+
+
+@subkernel
 def _solve(factor: Floats, x: Floats) -> None:
     """Overwrite x with (U'U)⁻¹ x."""
-    size = len(x)
-    for i in range(size):
-        x[i] /= factor[i, i]
-        _subtract(x[i + 1 :], x[i], factor[i, i + 1 :])
-    for i in range(size - 1, -1, -1):
+    _eliminate(factor, x, np.intp(0), len(x))
+    for i in range(len(x) - 1, -1, -1):
         x[i] = (x[i] - _dot(x[i + 1 :], factor[i, i + 1 :])) / factor[i, i]
 
 
@@ -85,15 +108,20 @@ def _extend_factor(state: State, known: int) -> None:
                 column[i] = gram[j, order[i]]
             column[new] += work[RIDGE, j] + _JITTER * gram[j, j]
             work[FACTORED, j] = work[RIDGE, j]
+        for top in range(0, first, _BATCH):
+            for new in range(first, end):
+                _eliminate(factor, work[PANEL + new - first, :first], top, min(top + _BATCH, first))
+        for new in range(first, end):
+            column = work[PANEL + new - first]
+            for i in range(first, new):
+                above = work[PANEL + i - first, :i]
+                column[i] = (column[i] - _dot(above, column)) / factor[i, i]
+            least = _JITTER * gram[order[new], order[new]]
+            column[new] = np.sqrt(max(abs(column[new] - _dot(column[:new], column)), least))
+            factor[new, new] = column[new]
         for i in range(end):
-            if i >= first:
-                least = _JITTER * gram[order[i], order[i]]
-                factor[i, i] = np.sqrt(max(abs(work[PANEL + i - first, i]), least))
-            inverse = 1 / factor[i, i]
-            for new in range(max(first, i + 1), end):
-                column = work[PANEL + new - first]
-                factor[i, new] = column[i] * inverse
-                _subtract(column[i + 1 : new + 1], factor[i, new], factor[i, i + 1 :])
+            for new in range(max(first, i), end):
+                factor[i, new] = work[PANEL + new - first, i]
 
 
 @subkernel
@@ -127,14 +155,19 @@ def _move(state: State, j: int, value: float) -> None:
 @subkernel
 def _refresh(state: State, linear: Floats) -> float:
     """Recompute the gradient from scratch, and return Σ |b_j| ‖z_j‖, which sets its round-off."""
-    work, size, bulk = state.work, state.counts[SIZE], 0.0
-    gradient = work[GRADIENT, :size]
-    for j in range(size):
-        gradient[j] = linear[j]
-    for j in range(size):
-        if work[COEF, j] != 0:
-            _subtract(gradient, work[COEF, j], state.gram[j])
-            bulk += abs(work[COEF, j]) * work[ROOT, j]
+    work, gram, used = state.work, state.gram, state.places[CANDIDATES]
+    coef, gradient = work[COEF], work[GRADIENT, : state.counts[SIZE]]
+    count, bulk = 0, 0.0
+    for j in range(len(gradient)):
+        gradient[j], used[count] = linear[j], j
+        count += coef[j] != 0
+        bulk += abs(coef[j]) * work[ROOT, j]
+    for k in range(0, count - 3, 4):
+        a, b, c, d = used[k], used[k + 1], used[k + 2], used[k + 3]
+        multiples = coef[a], coef[b], coef[c], coef[d]
+        _subtract_four(gradient, multiples, gram[a], gram[b], gram[c], gram[d])
+    for k in range(count - count % 4, count):
+        _subtract(gradient, coef[used[k]], gram[used[k]])
     return bulk
 
 

@@ -11,6 +11,9 @@ from penreg.data.block import Block
 from penreg.problem import Problem
 from penreg.terms.shrinkage import Shrinkage
 
+#: The most unknowns for which sparse data are worth a dense factorization.
+LARGEST_DENSE_SYSTEM = 2000
+
 
 @dataclass(frozen=True, eq=False)
 class LeastSquares:
@@ -61,6 +64,10 @@ class Engine(ABC):
     @abstractmethod
     def suits(cls, problem: Problem) -> bool:
         """Tell whether the method can take the problem's penalties, and is worth trying on it."""
+
+    def longest_leg(self, columns: int) -> int:
+        """Return the most points to solve in one call."""
+        return 1000
 
     @abstractmethod
     def trace(self, squares: LeastSquares, starts: Points, leg: Leg) -> Points:

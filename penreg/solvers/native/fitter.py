@@ -38,8 +38,8 @@ class Fitter:
         self._weights = (problem.loss.quadratic or 1.0) * problem.weights
 
     def longest_leg(self, working: WorkingSet) -> int:
-        """Return the most points to solve in one call, so that Ctrl-C is soon noticed."""
-        return int(np.clip(2e7 // (len(working) + 1) ** 2, 4, 1000))
+        """Return the most points to solve in one call."""
+        return self.engine.longest_leg(len(working))
 
     def fit(self, working: WorkingSet, start: Fitted, leg: Leg) -> tuple[Fitted, Floats, int]:
         """Return the points of a leg, their linear predictors, and how many met their targets."""

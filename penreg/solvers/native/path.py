@@ -1,38 +1,29 @@
-"""The native path driver: solve a leg of the path on a working set, then check every column."""
+"""The native solver for smooth losses: the top of the path, the walk down it, the certificate."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from penreg.arrays import Floats, Indices
 from penreg.data.block import Block
 from penreg.errors import ConvergenceError
-from penreg.parallel import stop_if_abandoned
 from penreg.problem import Problem
 from penreg.solution import Solution
 from penreg.solvers.base import Solver
 from penreg.solvers.certificate import relative_gaps
-from penreg.solvers.native.engine import Engine, Leg, OutgrownError
-from penreg.solvers.native.fitter import Fitted, fitter_for
+from penreg.solvers.native.dual_newton import DualNewton
+from penreg.solvers.native.engine import Engine
+from penreg.solvers.native.fitter import Fitted
+from penreg.solvers.native.spectral import Spectral
+from penreg.solvers.native.walker import Summit, Walker
 from penreg.solvers.native.working_set import WorkingSet
 from penreg.solvers.optimality import box_multipliers, top_lam
 
-_LONGEST_LEG = 16
-_CERTIFIED_AT_ONCE = 1 << 18  # Entries of eta: enough to vectorize, few enough to stay in cache.
-
-
-class _Null(NamedTuple):
-    """The solution at the top of the path."""
-
-    columns: Indices
-    coef: Floats
-    intercept: float
-    gradient: Floats
-    lam: float
+_CERTIFIED_AT_ONCE = 1 << 16  # Entries of eta: enough to vectorize, few enough to stay in cache.
 
 
 class NativePath(Solver):
@@ -52,7 +43,7 @@ class NativePath(Solver):
         return None
 
     def top(self) -> float:
-        return self._null.lam
+        return self._summit.lam
 
     def penalized(self, lams: Floats) -> Solution:
         return self._solve(lams, by_budget=False, idle=int((lams >= self.top()).sum()))
@@ -62,20 +53,20 @@ class NativePath(Solver):
         return self._solve(budgets, by_budget=True, idle=idle if self.top() else len(budgets))
 
     @cached_property
-    def _null(self) -> _Null:
+    def _summit(self) -> Summit:
         problem = self.problem
         columns, coef, intercept = np.empty(0, dtype=np.intp), np.empty(0), 0.0
         eta = problem.offset[None]
         if not problem.penalty.shrinkage.support.any():
             # Lambda has no part to play, so the one point is found as a path's would be.
-            return _Null(columns, coef, intercept, self._gradients(eta)[0], 0.0)
+            return Summit(columns, coef, intercept, self._gradients(eta)[0], 0.0)
         pinned = problem.pinned()
         if pinned.movable.any() or pinned.origin.any():
             null = type(self)(pinned).penalized(np.zeros(1))
             columns, coef, intercept = null.columns, null.coefs[0], null.intercepts[0]
             eta = problem.predictor(problem.design.take(columns), null.coefs, null.intercepts)
         gradient = self._gradients(eta)[0]
-        return _Null(columns, coef, intercept, gradient, top_lam(problem, gradient))
+        return Summit(columns, coef, intercept, gradient, top_lam(problem, gradient))
 
     def _gradients(self, eta: Floats) -> Floats:
         return self.problem.design.correlate(self.problem.dual(eta))
@@ -87,118 +78,74 @@ class NativePath(Solver):
             return once if by_budget else replace(once, lams=targets)
         return self._trace(targets, by_budget, idle)
 
-    def _trace(self, targets: Floats, by_budget: bool, idle: int) -> Solution:
-        problem, null = self.problem, self._null
-        working = WorkingSet(problem, null.columns)
-        start = problem.origin.copy()
-        start[null.columns] = null.coef
-        here = Fitted(
-            start[working.columns][None], np.array([null.intercept]), np.array([null.lam])
-        )
-        legs = [here.take(np.zeros(idle, dtype=np.intp))]
-        if not by_budget:
-            legs[0].lams[:] = targets[:idle]
-        names: list[str] = []
-        if idle < len(targets):
-            walked, names = self._walk(working, here, targets[idle:], by_budget)
-            legs += walked
-        fitted = Fitted.join([leg._replace(coefs=working.pad(leg.coefs)) for leg in legs])
-        return self._certify(working, fitted, targets if by_budget else None, names)
+    @cached_property
+    def _walker(self) -> Walker:
+        return Walker(self.problem, self._summit, _engines(self.problem))
 
-    def _walk(
-        self, working: WorkingSet, here: Fitted, targets: Floats, by_budget: bool
-    ) -> tuple[list[Fitted], list[str]]:
-        """Follow the path from `here` through the targets; return its legs and the engines used."""
-        problem, engines = self.problem, _engines(self.problem)
-        fitter, names = fitter_for(problem, engines.pop(0)()), []
-        gradient, slope = self._null.gradient, np.zeros(1)
-        lam = float(here.lams[0])
-        if np.isinf(lam):  # A ridge-like path has no top; start where the fit is still small.
-            lam = max(problem.balanced_lam, 0.0 if by_budget else targets[0])
-        tiny, accuracy = 1e-10 * lam, 0.5 * problem.spec.tol * problem.loss_unit
-        legs, stride = [], 0.6
-        while len(targets):
-            stop_if_abandoned()
-            size, floor, count = len(working), 0.0, fitter.longest_leg(working)
-            if not working.complete:
-                count = min(count, _LONGEST_LEG)
-                floor = stride * lam if lam > tiny else 0.0
-                if not by_budget:
-                    floor = min(max(floor, targets[:count][-1]), lam)
-                floor = working.anticipate(gradient, lam, gradient + slope * (lam - floor), floor)
-            leg = Leg(targets[:count].copy(), by_budget, float(floor), float(tiny), accuracy)
-            here = here._replace(coefs=working.pad(here.coefs), lams=np.array([lam]))
+    def _trace(self, targets: Floats, by_budget: bool, idle: int) -> Solution:
+        """Trace with each engine in turn, until the points pass their certificate."""
+        walker = self._walker
+        resting = walker.summit.take(np.zeros(idle, dtype=np.intp))
+        if not by_budget:
+            resting.lams[:] = targets[:idle]
+        while True:
+            legs, names = (
+                walker.walk(targets[idle:], by_budget) if idle < len(targets) else ([], [])
+            )
+            pad = walker.working.pad
+            fitted = Fitted.join([leg._replace(coefs=pad(leg.coefs)) for leg in (resting, *legs)])
             try:
-                fitted, eta, reached = fitter.fit(working, here, leg)
-            except OutgrownError as error:
-                if not engines:
-                    raise ConvergenceError(f"The native solver stalled: {error}.") from None
-                fitter = fitter_for(problem, engines.pop(0)())
-                continue
-            names.append(fitter.name)
-            good = len(fitted.lams)
-            if not working.complete:
-                gradients = self._gradients(eta)
-                good = working.verify(gradients, fitted.lams)
-                if good and (fall := lam - fitted.lams[good - 1]) > 0:
-                    slope = (gradients[good - 1] - gradient) / fall
-                    gradient = gradients[good - 1].copy()
-            # Where the path has stopped taking in columns, stride out.
-            stride = max(stride**2, 0.01) if len(working) <= size + 2 else 0.6
-            if good:
-                legs.append(fitted.take(slice(min(good, reached))))
-                targets = targets[min(good, reached) :]
-                lam = float(fitted.lams[good - 1])
-            here = fitted.take(slice(max(good - 1, 0), max(good, 1)))
-        return legs, names
+                return self._certify(walker.working, fitted, targets if by_budget else None, names)
+            except ConvergenceError:
+                if not (legs and walker.has_next_engine):
+                    raise
+                walker.next_engine()
 
     def _certify(
         self, working: WorkingSet, fitted: Fitted, budgets: Floats | None, names: list[str]
     ) -> Solution:
         problem, count = self.problem, len(fitted.lams)
+        used = fitted.coefs.any(axis=0)
+        # The passes over X have shown that no column is pulled from zero but the strained ones.
+        needed = np.flatnonzero(used | working.strained[working.columns])
+        columns, block, coefs = working.columns, working.block, fitted.coefs
+        if len(needed) < len(columns) and not working.complete:
+            columns, block, coefs = columns[needed], block.take(needed), coefs[:, needed]
         losses, gaps = np.empty(count), np.zeros(count)
         moving = np.isfinite(fitted.lams)  # An infinite lambda leaves one feasible point.
         lams = np.where(moving, fitted.lams, 0.0)
-        step = max(8, _CERTIFIED_AT_ONCE // len(problem.y))
+        step = max(8, _CERTIFIED_AT_ONCE // max(len(problem.y), len(columns)))
         for chunk in (slice(start, start + step) for start in range(0, count, step)):
-            coefs, shrinkage = (
-                fitted.coefs[chunk],
-                problem.shrinkage(lams[chunk, None], working.columns),
-            )
-            eta = problem.predictor(working.block, coefs, fitted.intercepts[chunk])
+            shrinkage = problem.shrinkage(lams[chunk, None], columns)
+            eta = problem.predictor(block, coefs[chunk], fitted.intercepts[chunk])
             losses[chunk] = problem.mean_loss(eta)
-            gaps[chunk] = moving[chunk] * relative_gaps(
-                problem, working.columns, working.block, shrinkage, coefs, eta, problem.dual(eta)
-            )
+            point = shrinkage, coefs[chunk], eta, problem.dual(eta)
+            gaps[chunk] = moving[chunk] * relative_gaps(problem, columns, block, *point)
         if budgets is not None:
             unspent = budgets - working.squares.penalty.value(fitted.coefs)
-            gaps += np.where(
-                unspent < -1e-9 * budgets, np.inf, lams * abs(unspent) / problem.loss_unit
-            )
+            waste = lams * np.abs(unspent) / problem.loss_unit
+            gaps += np.where(unspent < -1e-9 * budgets, np.inf, waste)
         if not gaps.max() <= problem.spec.tol:
             worst = int(np.argmax(gaps))
             raise ConvergenceError(
                 f"The native solver reached a gap of {gaps[worst]:.1e} at lambda = "
                 f"{fitted.lams[worst]:g}, short of tol = {problem.spec.tol:g}. Raise tol."
             )
-        used = np.flatnonzero(fitted.coefs.any(axis=0))
-        used = used[np.argsort(working.columns[used])]
+        certified = fitted._replace(coefs=coefs, lams=lams)
         return Solution(
-            working.columns[used],
-            fitted.coefs[:, used],
+            working.columns if used.all() else working.columns[used],
+            fitted.coefs if used.all() else fitted.coefs[:, used],
             fitted.intercepts,
             fitted.lams,
             losses,
             gaps,
             solver="native" + (f" ({', '.join(dict.fromkeys(names))})" if names else ""),
             dual_bound=problem.loss.has_conjugate,
-            multipliers=lambda: self._multipliers(working.columns, working.block, fitted, lams),
+            multipliers=lambda: self._multipliers(columns, block, certified),
         )
 
-    def _multipliers(
-        self, columns: Indices, block: Block, fitted: Fitted, lams: Floats
-    ) -> list[tuple[Any, ...]]:
-        problem = self.problem
+    def _multipliers(self, columns: Indices, block: Block, fitted: Fitted) -> list[tuple[Any, ...]]:
+        problem, lams = self.problem, fitted.lams
         if not problem.boxes:
             return [()] * len(lams)
         coefs = np.zeros((len(lams), len(problem.origin)))
@@ -211,5 +158,8 @@ class NativePath(Solver):
 def _engines(problem: Problem) -> list[type[Engine]]:
     """Return the engines to try in turn. Importing them loads Numba."""
     from penreg.solvers.native.active_set import ActiveSet
+    from penreg.solvers.native.descent import Descent
 
-    return [engine for engine in (ActiveSet,) if engine.suits(problem)]
+    return [
+        engine for engine in (Spectral, Descent, ActiveSet, DualNewton) if engine.suits(problem)
+    ]

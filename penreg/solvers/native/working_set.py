@@ -11,18 +11,32 @@ from penreg.solvers.optimality import ROUND_OFF, excess, pull
 
 # With no more columns than this, screening costs more than it saves.
 _FEW_COLUMNS = 128
+# Forecasts miss, so they look this share of a leg beyond its end.
+_MARGIN = 0.08
 
 
 class WorkingSet:
-    """A growing set of columns, with the penalized least-squares problem on them."""
+    """A growing set of columns, with the penalized least-squares problem on them.
+
+    `strained` marks the columns that have been seen pulled harder than their kink can hold.
+    """
 
     def __init__(self, problem: Problem, needed: Indices) -> None:
         self.problem = problem
+        self._responses = problem.y[None]
         self.outside = problem.movable.copy()
+        self.strained = np.zeros(len(self.outside), dtype=bool)
         self._noise = ROUND_OFF * problem.gradient_units
         n, p = problem.design.shape
         everything = p <= _FEW_COLUMNS or (p <= n <= 4 * _FEW_COLUMNS)
-        chosen = (problem.origin != 0) | (self.outside & everything)
+        total = problem.shrinkage(1.0)
+        self._groups = total.groups
+        held = (
+            (total.weights(1) + total.group_weights > 0)
+            | (problem.lower == 0)
+            | (problem.upper == 0)
+        )
+        chosen = (problem.origin != 0) | (self.outside & (everything | ~held))
         chosen[needed] = True
         self.columns = self._with_groups(np.flatnonzero(chosen))
         self.block = problem.design.take(self.columns)
@@ -36,7 +50,7 @@ class WorkingSet:
         if len(columns):
             columns = self._with_groups(columns)
             self.columns = np.concatenate([self.columns, columns])
-            self.block = self.block.joined(self.problem.design.take(columns))
+            self.block = self.block.joined(self.problem.design.take(columns), len(self.outside))
             self._update()
 
     def pad(self, coefs: Floats) -> Floats:
@@ -45,35 +59,37 @@ class WorkingSet:
         padded[:, : coefs.shape[1]] = coefs
         return padded
 
-    def anticipate(self, now: Floats, lam: float, then: Floats, floor: float) -> float:
+    def anticipate(self, gradient: Floats, slope: Floats | None, lam: float, floor: float) -> float:
         """Add the columns that should enter by lambda = `floor`, and return a floor within reach.
 
-        `now` is the gradient at `lam`, and `then` a forecast of it at `floor`. When too many
-        columns would enter, the earliest are added and the floor is raised.
+        The gradient is that at `lam`, and grows by `slope` for each unit that lambda falls. When
+        too many columns would enter, the earliest are added and the floor is raised.
         """
-        # Forecasts miss, so aim a little further than the floor.
-        beyond = max(floor - 0.15 * (lam - floor), 0.0)
-        columns, late = self._pulled(pull(self.problem, then), beyond)
+        problem, fall = self.problem, max(lam - floor, 0.0)
+        forecast = gradient if slope is None else gradient + slope * fall
+        late = self._excess(pull(problem, forecast), max(floor - _MARGIN * fall, 0.0))
+        columns = np.flatnonzero((late > 0) & self.outside)
         if len(columns) > self._quota:
-            early = excess(
-                self.problem.shrinkage(lam, columns), pull(self.problem, now[columns], columns)
-            )
-            entry = np.minimum(early, 0.0) / (np.minimum(early, 0.0) - late)
-            first = np.lexsort((-late, entry))[: self._quota]
-            columns, reach = columns[first], entry[first[-1]]
-            floor = max(floor, min(lam - reach * (lam - floor), 0.8 * lam))
+            pulls, late = pull(problem, gradient[columns], columns), late[columns]
+            early = np.minimum(excess(problem.shrinkage(lam, columns), pulls), -1e-6 * late)
+            entry = early / (early - late)
+            first = np.argpartition(entry, self._quota - 1)[: self._quota]
+            columns = columns[first]
+            if slope is not None:  # Without it the forecast is far too gloomy.
+                floor = max(floor, min(lam - entry[first[-1]] * (1 + _MARGIN) * fall, 0.8 * lam))
         self.add(columns)
         return floor
 
     def verify(self, gradients: Floats, lams: Floats) -> int:
         """Return how many leading points are optimal on all columns, and add those they lack."""
         problem = self.problem
-        peak = np.maximum(
-            pull(problem, gradients.max(axis=0)), pull(problem, gradients.min(axis=0))
-        )
-        suspects, _ = self._pulled(peak, lams.min())
+        peak = pull(problem, gradients.max(axis=0))
+        np.maximum(peak, pull(problem, gradients.min(axis=0)), out=peak)
+        suspects = np.flatnonzero(self._excess(peak, lams.min()) > 0)
         pulls = pull(problem, gradients[:, suspects], suspects) - self._noise[suspects]
         over = excess(problem.shrinkage(lams[:, None], suspects), pulls)
+        self.strained[suspects[(over > 0).any(axis=0)]] = True
+        over *= self.outside[suspects]
         failed = (over > 0).any(axis=1)
         if not failed.any():
             return len(lams)
@@ -87,26 +103,21 @@ class WorkingSet:
     @property
     def _quota(self) -> int:
         """The most columns to add at once."""
-        return max(100, len(self) if self.problem.design.sparse else len(self) // 4)
+        return max(100, 2 * len(self) if self.problem.design.sparse else len(self) // 2)
 
-    def _pulled(self, pulls: Floats, lam: float) -> tuple[Indices, Floats]:
-        """Return the outside columns that these pulls would move at `lam`, and by what excess."""
-        over = excess(self.problem.shrinkage(lam), pulls - self._noise)
-        columns = np.flatnonzero((over > 0) & self.outside)
-        return columns, over[columns]
+    def _excess(self, pulls: Floats, lam: float) -> Floats:
+        """Return by how much each column's pull is more than can hold it at zero."""
+        pulls -= self._noise
+        return excess(self.problem.shrinkage(lam), pulls)
 
     def _with_groups(self, columns: Indices) -> Indices:
         """Return the columns and the movable rest of their groups, each group together."""
-        groups = self.problem.shrinkage(1.0).groups if self._grouped else None
+        groups = self._groups
         if groups is None:
             return columns
         mates = np.isin(groups, groups[columns]) & (groups >= 0) & self.outside
         columns = np.union1d(columns, np.flatnonzero(mates))
         return columns[np.argsort(groups[columns], kind="stable")]
-
-    @property
-    def _grouped(self) -> bool:
-        return any(placed.shrinkage.groups is not None for placed in self.problem.penalties)
 
     def _update(self) -> None:
         problem, columns = self.problem, self.columns
@@ -115,7 +126,7 @@ class WorkingSet:
         self.squares = LeastSquares(
             self.block,
             problem.weights,
-            problem.y[None],
+            self._responses,
             problem.penalty.shrinkage.take(columns),
             problem.fixed.shrinkage.take(columns),
             problem.lower[columns],

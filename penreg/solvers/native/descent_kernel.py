@@ -1,0 +1,113 @@
+"""Coordinate descent on the columns themselves, for working sets too large for a Gram matrix.
+
+    minimize  ‖y - A b‖² / 2 + Σ_j (l1_j |b_j| + ridge_j b_j² / 2 + c_j |b_j|^q)
+
+Column j of A is ``values[starts[j]:starts[j + 1]]``, in the rows `rows`, or in all rows if `rows`
+is empty. Centring is not applied to it: `residual` leaves out the shifts, and its last entry holds
+their part, Σ_j shift_j b_j.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.jit import kernel, subkernel
+
+# Rows of `terms`. A coefficient stays at zero while the pull on it is within BARRIER.
+L1, RIDGE, POWER, BARRIER, LOWER, UPPER, DIAGONAL, SHIFT = range(8)
+
+
+class Columns(NamedTuple):
+    """The matrix A, by columns."""
+
+    values: Floats
+    rows: np.ndarray
+    starts: Indices
+
+
+@subkernel
+def _cost(x: float, pull: float, stiffness: float, l1: float, c: float, q: float) -> float:
+    return x * (stiffness * x / 2 - pull) + l1 * abs(x) + c * abs(x) ** q
+
+
+@subkernel
+def _bridge(size: float, stiffness: float, c: float, q: float) -> float:
+    """Return the largest x > 0 with stiffness x + c q x^(q - 1) = size, or 0 if there is none."""
+    x = size / stiffness
+    if q > 1:
+        x = min(x, (size / (c * q)) ** (1 / (q - 1)))
+    for _ in range(100):
+        if not x > 0:
+            return 0.0
+        slope = c * q / np.sqrt(x) if q == 0.5 else c * q * x ** (q - 1)
+        total, rate = stiffness * x + slope, stiffness * x + (q - 1) * slope
+        if rate <= 0:
+            return 0.0
+        # Newton's method descends steadily in x for q < 1, and in log x for q > 1.
+        old = x
+        x *= 1 - (total - size) / rate if q < 1 else (size / total) ** (total / rate)
+        if abs(x - old) <= 1e-9 * x:
+            break
+    return x
+
+
+@subkernel
+def _threshold(pull: float, terms: Floats, j: int, q: float) -> float:
+    """Return the global minimizer of the objective in b_j alone."""
+    l1, c, lower, upper = terms[L1, j], terms[POWER, j], terms[LOWER, j], terms[UPPER, j]
+    rest = min(max(0.0, lower), upper)
+    if abs(pull) <= terms[BARRIER, j] and rest == 0:
+        return 0.0
+    size, stiffness = max(abs(pull) - l1, 0.0), terms[DIAGONAL, j] + terms[RIDGE, j]
+    free = size / stiffness if c == 0 else _bridge(size, stiffness, c, q)
+    free = free if pull > 0 else -free
+    best = min(max(free, lower), upper)
+    if q < 1 and (best != free or rest != 0):
+        cheaper = _cost(rest, pull, stiffness, l1, c, q) <= _cost(best, pull, stiffness, l1, c, q)
+        return rest if cheaper else best
+    return best
+
+
+@kernel
+def sweep(
+    columns: Columns,
+    terms: Floats,
+    q: float,
+    total_weight: float,
+    order: Indices,
+    coef: Floats,
+    residual: Floats,
+    history: Floats,
+) -> float:
+    """Minimize over each coefficient of `order` in turn, once for each row of `history`.
+
+    Each row gets those coefficients after its sweep. Returns the last sweep's longest move.
+    """
+    values, rows, starts = columns
+    dense, longest = len(rows) == 0, 0.0
+    for epoch in range(len(history)):
+        longest = 0.0
+        for place in range(len(order)):
+            j = order[place]
+            column, where = values[starts[j] : starts[j + 1]], rows[starts[j] : starts[j + 1]]
+            gradient = total_weight * terms[SHIFT, j] * residual[-1]
+            if dense:
+                for i in range(len(column)):
+                    gradient += column[i] * residual[i]
+            else:
+                for i in range(len(column)):
+                    gradient += column[i] * residual[where[i]]
+            new = _threshold(gradient + terms[DIAGONAL, j] * coef[j], terms, j, q)
+            change = new - coef[j]
+            coef[j] = history[epoch, place] = new
+            if change != 0:
+                longest = max(longest, change * change * terms[DIAGONAL, j])
+                residual[-1] += change * terms[SHIFT, j]
+                if dense:
+                    for i in range(len(column)):
+                        residual[i] -= change * column[i]
+                else:
+                    for i in range(len(column)):
+                        residual[where[i]] -= change * column[i]
+    return np.sqrt(longest)

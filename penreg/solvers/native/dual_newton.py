@@ -1,0 +1,174 @@
+"""Newton's method on the residual, for any convex shrinkage: powers, groups and bounds.
+
+For A = √w Z and a centre c, the minimizer of ‖y - A b‖² / 2 + h(b) + Σ (b_j - c_j)² / (2 sigma_j)
+is b(r) = prox(c + sigma A'r) at the root of r - y + A b(r). That has n unknowns however many
+coefficients are non-zero, and the Jacobian I + A J A' is never singular. Moving c to each answer
+converges very fast when sigma is large (the semismooth Newton augmented Lagrangian method of Li,
+Sun and Toh).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from penreg.arrays import Floats
+from penreg.data.block import Block
+from penreg.parallel import stop_if_abandoned
+from penreg.problem import Problem
+from penreg.solvers.native.engine import LARGEST_DENSE_SYSTEM, LeastSquares, OutgrownError
+from penreg.solvers.native.pointwise import PointwiseEngine, optimality_error
+from penreg.solvers.native.proximal import Proximal, RootJacobian
+
+_MOST_STEPS = 400
+
+
+class _Trial(NamedTuple):
+    """A residual r, with A'r, b(r), and the value of the convex function that r minimizes."""
+
+    residual: Floats
+    gradient: Floats
+    coef: Floats
+    value: float
+
+
+class DualNewton(PointwiseEngine):
+    """See the module's description."""
+
+    name = "Newton"
+
+    def __init__(self) -> None:
+        self._weights: Floats | None = None
+        self._norms = np.empty(0)
+        self._precondition: Callable[[Floats], Floats] | None = None
+
+    @classmethod
+    def suits(cls, problem: Problem) -> bool:
+        small = not problem.design.sparse or min(problem.design.shape) <= 2 * LARGEST_DENSE_SYSTEM
+        shrinkages = problem.penalty.shrinkage, problem.fixed.shrinkage
+        return small and Proximal.exists(shrinkages, problem.lower, problem.upper)
+
+    def minimize(
+        self, squares: LeastSquares, y: Floats, start: Floats, lam: float, accuracy: float
+    ) -> Floats:
+        design, target = self._condensed(squares, y)
+        shrinkage = squares.fixed + squares.penalty.times(lam)
+        length = float(np.sqrt(y**2 @ squares.weights)) or 1.0
+        centre, residual = start, target - design.predict(start)
+        gradient, steps = design.correlate(residual), 0
+        curved = sum(w for q, w in shrinkage.curved.items() if q <= 2) > np.zeros(len(start))
+        boldness = 1e6 if curved.all() else 100.0
+        while True:
+            # Round-off in b is sigma times that in A'r, so sigma can grow as the residual shrinks.
+            sigma = boldness * length / max(float(np.linalg.norm(residual)), 1e-12 * length)
+            prox = Proximal(shrinkage, sigma, self._norms, squares.lower, squares.upper)
+
+            def trial(r: Floats, g: Floats, prox: Proximal = prox, c: Floats = centre) -> _Trial:
+                coef = prox(c + prox.sigma * g)
+                held = shrinkage.value(coef) + (coef - c) ** 2 @ (0.5 / prox.sigma)
+                return _Trial(r, g, coef, r @ (r / 2 - target) + g @ coef - held)
+
+            now = trial(residual, gradient)
+            for inner in range(_MOST_STEPS - steps):
+                stop_if_abandoned()
+                misfit = target - design.predict(now.coef) - now.residual
+                if inner:
+                    exact = now.gradient + design.correlate(misfit)
+                    units = length * self._norms
+                    if (
+                        optimality_error(
+                            shrinkage, squares, now.coef, exact, units, accuracy / 10, length**2
+                        )
+                        <= 1
+                    ):
+                        return now.coef
+                    pulled = np.linalg.norm((now.coef - centre) / prox.sigma)
+                    if np.linalg.norm(exact - now.gradient) <= 0.5 * pulled:
+                        break
+                move = self._newton_step(prox.root_jacobian(now.coef), design, misfit)
+                turn, share = design.correlate(move), 1.0
+                while True:
+                    new = trial(now.residual + share * move, now.gradient + share * turn)
+                    rise = new.value - now.value + 1e-4 * share * (misfit @ move)
+                    if rise <= 1e-14 * (length**2 + abs(now.value)) or share < 1e-12:
+                        break
+                    # The minimum of the parabola through what is known, kept from extremes.
+                    slope = share * (misfit @ move)
+                    share *= np.clip(slope / (2 * (new.value - now.value + slope)), 0.05, 0.5)
+                now, steps = new, steps + 1
+            else:
+                raise OutgrownError("Newton's method did not converge")
+            centre, residual, gradient = now.coef, now.residual, now.gradient
+            boldness = min(30 * boldness, 1e6)
+
+    def _newton_step(self, root: RootJacobian, design: Block, misfit: Floats) -> Floats:
+        """Return (I + A J A')⁻¹ misfit. While an old factor preconditions well, none is made."""
+        rows = design.values if len(root.on) == len(design) else design.values[root.on]
+        worthwhile = min(rows.shape) // 20
+        if self._precondition is not None and worthwhile > 4:
+            move = _conjugate_gradients(
+                lambda v: v + root(root((rows @ v)[:, None]))[:, 0] @ rows,
+                self._precondition,
+                misfit,
+                worthwhile,
+            )
+            if move is not None:
+                return move
+        self._precondition = _inverse(root(rows))
+        return self._precondition(misfit)
+
+    def _condensed(self, squares: LeastSquares, y: Floats) -> tuple[Block, Floats]:
+        """Return √w Z and √w y, or for many more rows than columns a square equivalent."""
+        block, weights = squares.block, squares.weights
+        tall = len(weights) > 2 * len(block)
+        if weights is not self._weights or len(block) != len(self._norms):
+            self._weights, self._precondition = weights, None
+            if tall:
+                gram = block.gram(weights)
+                norms = np.sqrt(np.maximum(np.diag(gram), 1e-300))
+                values, vectors = np.linalg.eigh(gram / np.outer(norms, norms))
+                real = values > 1e-15 * values.max(initial=0.0)
+                roots, vectors = np.sqrt(values[real]), vectors[:, real]
+                self._design = Block(vectors * roots * norms[:, None], np.zeros(len(block)))
+                self._whiten = vectors / roots / norms[:, None]
+            else:
+                self._design = Block(block.dense() * np.sqrt(weights), np.zeros(len(block)))
+            self._norms = np.linalg.norm(self._design.values, axis=1)
+        target = block.correlate(weights * y) @ self._whiten if tall else np.sqrt(weights) * y
+        return self._design, target
+
+
+def _inverse(root: Floats) -> Callable[[Floats], Floats]:
+    """Return v -> (I + B'B)⁻¹ v for B = `root`, through the smaller of B'B and B B'."""
+    from scipy.linalg import cho_solve
+
+    wide = len(root) >= root.shape[1]
+    system = root.T @ root if wide else root @ root.T
+    system.flat[:: len(system) + 1] += 1.0 + 1e-13 * np.diag(system)
+    factor = np.linalg.cholesky(system).T, False
+    if wide:
+        return lambda v: cho_solve(factor, v, check_finite=False)
+    return lambda v: v - cho_solve(factor, root @ v, check_finite=False) @ root
+
+
+def _conjugate_gradients(
+    apply: Callable[[Floats], Floats],
+    precondition: Callable[[Floats], Floats],
+    right: Floats,
+    most: int,
+) -> Floats | None:
+    """Return a rough solution of apply(x) = right, or None if that takes over `most` steps."""
+    solution, direction = np.zeros(len(right)), precondition(right)
+    first = size = right @ direction
+    for _ in range(most if first > 0 else 0):
+        image = apply(direction)
+        length = size / (direction @ image)
+        solution, right = solution + length * direction, right - length * image
+        turned = precondition(right)
+        old, size = size, right @ turned
+        if size <= 1e-6 * first:
+            return solution
+        direction = turned + size / old * direction
+    return None

@@ -1,0 +1,146 @@
+"""Iterative engines solve at one lambda. This makes paths and budgets of that."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+
+import numpy as np
+
+from penreg.arrays import Floats
+from penreg.solvers.native.engine import Engine, LeastSquares, Leg, OutgrownError, Points
+from penreg.solvers.optimality import mismatch, pressure
+from penreg.terms.shrinkage import Shrinkage
+
+
+class PointwiseEngine(Engine):
+    """An engine that needs only `minimize`."""
+
+    @abstractmethod
+    def minimize(
+        self, squares: LeastSquares, y: Floats, start: Floats, lam: float, accuracy: float
+    ) -> Floats:
+        """Return the coefficients at `lam`, with a gap of about `accuracy` at most."""
+
+    def trace(self, squares: LeastSquares, starts: Points, leg: Leg) -> Points:
+        found: list[tuple[float, Floats]] = []
+        for point, target in enumerate(leg.targets):
+            if point < len(starts.lams):
+                walk = _Walk(self, squares, point, leg, starts.lams[point], starts.coefs[point])
+            if found and leg.floor > 0 and not leg.by_budget and target < leg.floor:
+                break
+            met = walk.meet(target) if leg.by_budget else walk.descend(target)
+            if not met and not found:
+                return Points(walk.coef[None], np.array([walk.lam]), 0)
+            if not met:
+                break
+            found.append((walk.lam, walk.coef))
+        lams, coefs = map(np.array, zip(*found, strict=True))
+        return Points(coefs, lams, len(found))
+
+
+class _Walk:
+    """Solutions for one response, each started on the line through the two before."""
+
+    def __init__(
+        self,
+        engine: PointwiseEngine,
+        squares: LeastSquares,
+        point: int,
+        leg: Leg,
+        lam: float,
+        coef: Floats,
+    ) -> None:
+        self._engine, self._squares, self._leg = engine, squares, leg
+        self._y = squares.responses[point]
+        self.lam, self.coef = float(lam), coef
+        self._old_lam, self._old_coef, self._solved = self.lam, coef, False
+
+    def descend(self, lam: float) -> bool:
+        """Go to `lam` in moderate steps, or to the floor; tell whether `lam` was reached."""
+        goal = max(lam, self._leg.floor)
+        while self.lam > self._leg.tiny and 0.25 * self.lam > goal:
+            self._step(0.25 * self.lam, 1e3 * self._leg.accuracy * (goal > self._leg.tiny))
+        self._step(goal)
+        return goal == lam
+
+    def meet(self, budget: float) -> bool:
+        """Find the lambda that spends the budget, or a hair less, by secants within a bracket."""
+        leg, spend = self._leg, self._squares.penalty.value
+        null_loss = float(self._y**2 @ self._squares.weights)
+        over_at: tuple[float, Floats] = -1.0, self.coef
+        under_at: tuple[float, Floats] = np.inf, self.coef
+        if not self._solved:
+            self._step(self.lam)
+        for _ in range(200):
+            hair = 0.1 * budget * leg.accuracy / max(null_loss, self.lam * budget, leg.accuracy)
+            over = float(spend(self.coef)) - (budget - hair)
+            if abs(over) <= hair:
+                return True
+            if over < 0 and self.lam <= leg.floor:
+                return leg.floor == 0
+            if over > 0:
+                over_at = self.lam, self.coef
+            else:
+                under_at = self.lam, self.coef
+            if over_at[0] >= under_at[0] * (1 - 1e-10) - 1e-3 * leg.tiny * (over_at[0] == 0):
+                # Both ends solve the same problem, and so does the mixture that spends the budget.
+                high, low = spend(over_at[1]), spend(under_at[1])
+                self.coef = under_at[1] + (budget - low) / (high - low) * (over_at[1] - under_at[1])
+                return True
+            lam = self._secant(over)
+            self._step(
+                lam if over_at[0] < lam < under_at[0] else (max(over_at[0], 0) + under_at[0]) / 2
+            )
+        raise OutgrownError("no lambda met the budget")
+
+    def _secant(self, over: float) -> float:
+        """Return the lambda, not far off, that the last two solutions say would spend `over` less."""
+        spend, leg = self._squares.penalty.value, self._leg
+        rise, run = float(spend(self.coef) - spend(self._old_coef)), self.lam - self._old_lam
+        if rise * run < 0:
+            lam = self.lam - over * run / rise
+        else:
+            lam = self.lam * (0.97 if run == 0 else 0.25) ** -np.sign(over)
+        if self.lam <= leg.tiny and over < 0:
+            return leg.floor
+        return max(min(lam, 4 * self.lam), 0.25 * self.lam, leg.floor) or leg.tiny
+
+    def _step(self, lam: float, accuracy: float = 0.0) -> None:
+        start, squares = self.coef, self._squares
+        if self.lam != self._old_lam:
+            ratio = np.clip((lam - self.lam) / (self.lam - self._old_lam), -1.0, 1.5)
+            ahead = start + ratio * (start - self._old_coef)
+            start = np.clip(np.where(ahead * start > 0, ahead, 0.0), squares.lower, squares.upper)
+        coef = self._engine.minimize(squares, self._y, start, lam, accuracy or self._leg.accuracy)
+        self._old_lam, self._old_coef = self.lam, self.coef
+        self.lam, self.coef, self._solved = lam, coef, True
+
+
+def optimality_error(
+    shrinkage: Shrinkage,
+    squares: LeastSquares,
+    coefs: Floats,
+    gradient: Floats,
+    units: Floats,
+    accuracy: float,
+    null_loss: float,
+) -> Floats:
+    """Return each point's worst violation of optimality, over what a gap of `accuracy` allows.
+
+    A relative violation v costs about v (2 g'b + v null_loss) of gap. `units` is the gradient's
+    size at the null fit.
+    """
+    movable = coefs
+    if np.isfinite(squares.lower).any() or np.isfinite(squares.upper).any():
+        gradient = gradient - pressure(shrinkage, coefs, gradient, squares.lower, squares.upper)
+        movable = coefs * ((squares.lower < coefs) & (coefs < squares.upper))
+    effort = np.abs(np.einsum("...j,...j", gradient, movable))[..., None]
+    allowed = 0.5 * accuracy / (2 * effort + np.sqrt(accuracy * null_loss))
+    slopes = shrinkage.weights(1) + shrinkage.group_weights
+    if shrinkage.curved:
+        slopes = slopes + np.abs(shrinkage.smooth_gradient(coefs))
+    # Without a kink to be measured against, a violation is held to a share of the typical gradient.
+    kinked = shrinkage.weights(1) + shrinkage.group_weights > 0
+    least = np.where(kinked, 1e-14, max(1e-3 * accuracy / null_loss, 1e-14)) * units
+    tolerance = np.maximum((allowed + 1e-15) * slopes, least) + 1e-300
+    return (np.abs(mismatch(shrinkage, coefs, gradient)) / tolerance).max(axis=-1, initial=0.0)
