@@ -4,7 +4,7 @@ A new loss or penalty joins the harness as one line of ``LOSSES`` or ``PENALTIES
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import cvxpy as cp
@@ -75,6 +75,8 @@ class Case:
     fixed: Term | None = None
     #: Pairs (penalty, number) that stand for ``penalty <= number``.
     caps: tuple = ()
+    #: The limits (lower, upper) of every coefficient. They are the last constraint.
+    bounds: tuple | None = None
     weights: bool = False
     offset: bool = False
     intercept: bool = True
@@ -82,11 +84,13 @@ class Case:
 
     def fit(self, solver, **form):
         """penreg's answer."""
+        constraints = [penalty.term <= number for penalty, number in self.caps]
+        constraints += [pr.Bounds(*self.bounds)] if self.bounds else []
         model = pr.Model(
             self.loss.term,
             self.penalty.term,
             fixed=self.fixed.term if self.fixed else None,
-            constraints=[penalty.term <= number for penalty, number in self.caps],
+            constraints=constraints,
             intercept=self.intercept,
             standardize=self.standardize,
             solver=solver,
@@ -127,9 +131,11 @@ class Formulas:
         self.capped = [penalty.formula(*both) for penalty, _ in case.caps]
         self.caps = [value <= cap for value, (_, cap) in zip(self.capped, case.caps, strict=True)]
         self.pinned = [] if case.intercept else [self.intercept == 0]
+        self.box = [self.coef >= case.bounds[0], self.coef <= case.bounds[1]] if case.bounds else []
 
     def minimize(self, objective, constraints=()):
-        problem = cp.Problem(cp.Minimize(objective), [*constraints, *self.caps, *self.pinned])
+        constraints = [*constraints, *self.caps, *self.box, *self.pinned]
+        problem = cp.Problem(cp.Minimize(objective), constraints)
         problem.solve(cp.CLARABEL, tol_gap_abs=1e-10, tol_gap_rel=1e-10, tol_feas=1e-9)
         assert problem.status == cp.OPTIMAL
         return self.point()
@@ -162,5 +168,5 @@ def constrained_optimum(case, budget):
 @cache
 def null_loss(case):
     """The loss with no columns, which is the unit of ``gap``."""
-    f = Formulas(case)
+    f = Formulas(replace(case, bounds=None))
     return f.minimize(f.loss, [f.coef == 0]).loss

@@ -64,6 +64,10 @@ COMPOSITIONS = {
     "robust, no intercept": Case(ABSOLUTE, L1, intercept=False),
     "no standardizing": Case(SQUARED, NET, standardize=False),
     "neither": Case(HUBER, L1, offset=True, intercept=False, standardize=False),
+    **{f"{name} in bounds": Case(loss, L1, bounds=(-0.3, 1.2)) for name, loss in LOSSES.items()},
+    "non-negative": Case(SQUARED, NET, bounds=(0, 50), weights=True),
+    "bounds that exclude zero": Case(HUBER, L1, bounds=(0.1, 1.2)),
+    "bounds and a cap": Case(ABSOLUTE, L2, caps=((L1, 2.0),), bounds=(-0.2, 0.8)),
 }
 
 
@@ -96,6 +100,8 @@ def assert_optimal(case, fit, best, lam):
     assert -TOL <= excess <= fit.gap + ORACLE_ERROR
     for value, (_, cap) in zip(here.caps, case.caps, strict=True):
         assert value <= cap * (1 + 1e-9)
+    if case.bounds:
+        assert case.bounds[0] <= fit.coef.min() <= fit.coef.max() <= case.bounds[1]
 
     if case.loss.shape != "linear":
         assert_allclose(fit.scaled_coef, best.scaled_coef, atol=2e-3)
@@ -191,6 +197,19 @@ def test_multipliers_follow_the_constraints_and_act_as_lambdas():
     assert_allclose(fit.scaled_coef, ridge.scaled_coef, atol=2e-3)
 
 
+@pytest.mark.parametrize("solver", ["auto", "cvxpy"])
+@pytest.mark.parametrize("loss", LOSSES)
+def test_the_multipliers_of_bounds_are_signed(loss, solver):
+    case = Case(LOSSES[loss], L1, bounds=(-0.3, 1.2))
+    f = oracle.Formulas(case)
+    f.minimize(f.loss + LAM * f.penalty)
+    fit = case.fit(solver, lam=LAM)
+    (multipliers,) = fit.multipliers
+    assert_allclose(multipliers, f.box[1].dual_value - f.box[0].dual_value, atol=1e-5)
+    assert set(fit.coef[multipliers > 0]) == {1.2}
+    assert set(fit.coef[multipliers < 0]) == {-0.3}
+
+
 @pytest.mark.parametrize("penalty", [name for name, term in PENALTIES.items() if term.native])
 def test_the_fast_path_is_the_automatic_choice(penalty):
     case = Case(SQUARED, PENALTIES[penalty])
@@ -206,3 +225,82 @@ def test_solver_names_ignore_case():
 def test_an_unknown_solver_is_refused():
     with pytest.raises(pr.PenregError, match=r"(?i)simplex"):
         Case(SQUARED, L1).fit("simplex", lam=LAM)
+
+
+def wide(seed, n=25, p=150):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, p))
+    return X, 1 + X[:, :3] @ [2, -1.5, 1] + rng.standard_t(3, n)
+
+
+@pytest.mark.parametrize("solver", ["ecos", "clarabel"])
+@pytest.mark.parametrize("q", [1.1, 1.5, 2])
+def test_a_penalty_too_faint_to_matter_is_still_certified(q, solver):
+    fit = pr.Model(pr.Absolute(), pr.Lq(q), solver=solver).fit(oracle.X, oracle.Y, lam=1e-25)
+    assert fit.loss == pytest.approx(oracle.optimum(Case(ABSOLUTE, L1), 0).loss, rel=1e-7)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_far_bounds_change_nothing(loss):
+    case = Case(LOSSES[loss], L1)
+    fit = replace(case, bounds=(-1e18, 1e18)).fit("cvxpy", lam=LAM)
+    assert_optimal(case, fit, oracle.optimum(case, LAM), LAM)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_the_multiplier_of_a_tiny_budget_is_the_top_of_the_path(loss):
+    model = pr.Model(LOSSES[loss].term, pr.L1(), solver="ecos")
+    top = model.path(oracle.X, oracle.Y, points=1).lams[0]
+    assert model.fit(oracle.X, oracle.Y, budget=1e-7).lam == pytest.approx(top, rel=1e-2)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_huge_y_among_ties_with_a_sum_of_losses(seed):
+    X, y = wide(seed, 30, 8)
+    X, y = X > 0, np.round((y - np.median(y)) / 3)
+    model = pr.Model(pr.Absolute() + pr.Quantile(0.3), pr.Lq(1.5))
+    assert model.loss.best_constant(np.r_[1e10, y[1:]], np.zeros(30), np.full(30, 1 / 30)) in y
+    large, huge = (model.fit(X, np.r_[first, y[1:]], lam=0.1) for first in (100, 1e10))
+    assert_allclose(huge.coef, large.coef, atol=1e-3)
+
+
+def test_a_point_that_chases_a_huge_y_costs_the_others_no_accuracy():
+    X, y = wide(0)
+    model = pr.Model(pr.Huber(1), pr.L1())
+    large = model.fit(X, np.r_[100, y[1:]], lam=0.3)
+    path = model.path(X, np.r_[1e10, y[1:]], lams=[0.3, 1e-3])
+    assert path.predict(X)[0, 1] == pytest.approx(1e10)
+    assert_allclose(path[0].coef, large.coef, atol=1e-9)
+
+
+def test_a_kinked_loss_is_polished_where_back_ends_fall_short():
+    X, y = wide(1)
+    X = X * np.geomspace(1e-2, 1e2, 150)
+    bounds = [pr.Bounds({0: 20.0})]
+    model = pr.Model(pr.Absolute(), pr.Lq(1.5), constraints=bounds, standardize=False, tol=1e-12)
+    assert_allclose(model.fit(X, y, lam=0.01).predict(X), y, atol=1e-10)
+
+
+def test_a_budget_that_ends_on_a_bound_has_the_least_multiplier():
+    X, y = oracle.X, oracle.Y
+    model = pr.Model(pr.Squared(), pr.L1(), constraints=[pr.Bounds(-0.01, 0.01)], solver="cvxpy")
+    Z = (X - X.mean(axis=0)) / X.std(axis=0)
+    first = np.argmax(np.abs(Z.T @ y))
+    fit = model.fit(X, y, budget=0.01 * X[:, first].std())
+    pulls = np.abs(Z.T @ (y - fit.predict(X))) / len(y)
+    assert fit.lam == pytest.approx(np.delete(pulls, first).max(), rel=1e-4)
+
+
+@pytest.mark.parametrize("solver", ["ecos", "clarabel"])
+def test_a_small_coefficient_survives_a_budget_that_only_just_suffices(solver):
+    X, model = oracle.X, pr.Model(pr.Absolute(), pr.L1(), solver=solver)
+    y = oracle.Y - X[:, 2] * (model.fit(X, oracle.Y, lam=0).coef[2] - 1e-3)
+    fit = model.fit(X, y, fraction=1)
+    assert fit.lam == 0
+    assert fit.coef[2] == pytest.approx(1e-3, rel=1e-3)
+
+
+def test_the_first_back_end_follows_the_shape_of_x():
+    model = pr.Model(pr.Absolute(), pr.L1(), solver="cvxpy")
+    assert model.fit(oracle.X, oracle.Y, lam=LAM).solver == "clarabel"
+    assert model.fit(*wide(0), lam=LAM).solver == "ecos"

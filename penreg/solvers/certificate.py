@@ -90,7 +90,7 @@ class _Points:
             gradient = gradient - on_groups
             slack = shrinkage.group_weights * shrinkage.direction(coefs) - shrink * on_groups
             gaps += np.abs((slack * coefs).sum(axis=1))
-        by_column = _separable_gaps(shrinkage, coefs, shrink * gradient, self.noise) / unit
+        by_column = _separable_gaps(shrinkage, coefs, shrink * gradient, walled * self.noise) / unit
         return np.maximum(gaps / unit + by_column.sum(axis=1), residual), by_column
 
     def _measure(self, theta: Floats) -> tuple[Floats, Floats, Mask]:
@@ -108,10 +108,11 @@ class _Points:
     def _projected(self, theta: Floats, walls: Floats, nearly_free: Mask) -> tuple[Floats, Floats]:
         """Return theta and g, moved to be feasible for the intercept and nearly free columns."""
         gradient, drift, pressed = self._measure(theta)
-        stray = (nearly_free & (np.abs(gradient) - walls > self.noise)).any(axis=1)
+        beyond = nearly_free & (np.abs(gradient) - walls > self.noise)
+        stray = beyond.any(axis=1, keepdims=True)
         if not stray.any() and np.abs(drift).max() <= ROUND_OFF * self.drift_unit:
             return theta, gradient
-        watched = stray[:, None] & nearly_free & ~pressed & (np.abs(gradient) >= 0.9 * walls)
+        watched = stray & nearly_free & ~pressed & (np.abs(gradient) >= 0.9 * walls)
         over = gradient - np.clip(gradient, -walls, walls)
         theta = _project(self.problem, self.block, theta, watched, over)
         return theta, self._measure(theta)[0]

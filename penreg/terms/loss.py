@@ -51,7 +51,7 @@ class Loss(Term):
 
     @property
     def smooth(self) -> bool:
-        """Whether the loss offers two derivatives."""
+        """Whether the loss offers two derivatives, and has no kink."""
         return self.defines("gradient") and self.defines("curvature")
 
     @property

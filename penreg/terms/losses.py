@@ -71,6 +71,13 @@ class _Pinball(Loss):
         low, high = self.score_range
         return np.where(y < eta, -low, -high)
 
+    def curvature(self, y: Floats, eta: Floats) -> Floats:
+        return np.zeros_like(eta)
+
+    @property
+    def smooth(self) -> bool:
+        return False
+
     def fenchel_gap(self, y: Floats, eta: Floats, score: Floats) -> Floats:
         return (eta - y) * (self.gradient(y, eta) + score)
 

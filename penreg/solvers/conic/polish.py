@@ -11,22 +11,23 @@ from penreg.problem import Problem
 from penreg.solvers.conic.point import Point, Units
 from penreg.terms.shrinkage import Shrinkage
 
-_MOST_COLUMNS = 1500
+_MOST_UNKNOWNS = 1500
 _MOST_STEPS = 30
 
 
 def polished(problem: Problem, point: Point, units: Units, budget: float | None) -> Point | None:
-    """Solve the optimality conditions with signs and binding limits fixed, where that can be done.
+    """Solve the optimality conditions with signs, kinks and binding limits fixed.
 
-    This takes a smooth loss, and no term that only CVXPY describes.
+    This takes a loss with two derivatives away from r = 0, and no term that only CVXPY describes.
     """
-    if not problem.loss.smooth or point.coupling is not None:
+    if not problem.loss.defines("curvature") or point.coupling is not None:
         return None
     newton = _Newton(problem, point, units, budget)
     for _ in range(_MOST_STEPS):
         free, shrinkage = newton.free(), newton.shrinkage()
-        step = newton.step(free, shrinkage) if len(free) <= _MOST_COLUMNS else None
-        if step is None:
+        if len(free) + len(newton.kinks) > _MOST_UNKNOWNS:
+            return None
+        if (step := newton.step(free, shrinkage)) is None:
             return None
         if newton.advance(free, shrinkage, step):
             break
@@ -35,14 +36,17 @@ def polished(problem: Problem, point: Point, units: Units, budget: float | None)
         point,
         coef=newton.coef,
         intercept=newton.intercept,
-        theta=problem.dual(newton.eta()),
+        theta=newton.theta(),
         lam=point.lam if budget is None else multipliers[-1],
         budget_multipliers=dict(zip(point.budget_multipliers, multipliers, strict=False)),
     )
 
 
 class _Newton:
-    """The iterate. A step lists the free coefficients, the intercept and the binding limits."""
+    """The iterate. A row on the loss's kink is held at r = 0, and its theta is an unknown.
+
+    A step lists the free coefficients, the intercept, the binding limits, and those rows.
+    """
 
     def __init__(self, problem: Problem, point: Point, units: Units, budget: float | None) -> None:
         self.problem, self.block, self.units = problem, point.block, units
@@ -53,6 +57,8 @@ class _Newton:
         self.limited = [placed.shrinkage.take(columns) for placed, _, _ in limits]
         self.limits = np.array([limit for _, limit, _ in limits])
         self.coef, self.intercept = point.coef.copy(), point.intercept
+        self.kinks = _rows_on_kink(problem, point)
+        self.kink_theta = point.theta[self.kinks]
 
         # Of a limit's multiplier and its slack, the smaller in normalized units is the zero.
         multipliers = np.array([multiplier for _, _, multiplier in limits])
@@ -64,6 +70,12 @@ class _Newton:
     def eta(self) -> Floats:
         """Return the linear predictor."""
         return self.problem.predictor(self.block, self.coef, np.array(self.intercept))
+
+    def theta(self) -> Floats:
+        """Return the dual of the linear predictor."""
+        theta = self.problem.dual(self.eta())
+        theta[self.kinks] = self.kink_theta
+        return theta
 
     def free(self) -> Indices:
         """Return the coefficients that are on no kink and no bound."""
@@ -78,23 +90,32 @@ class _Newton:
 
     def step(self, free: Indices, shrinkage: Shrinkage) -> Floats | None:
         """Return the Newton step in normalized units; the shortest, if there are several."""
-        hessian, residual = self._stationarity(free, shrinkage)
-        normals, overspent = self._binding_limits(free, len(residual))
+        problem, eta_unit, eta = self.problem, self.units.eta, self.eta()
+        ones = np.ones((int(problem.spec.intercept), len(eta)))
+        rows = np.vstack([self.block.take(free).dense() * self.unit[free, None], ones * eta_unit])
+        hessian, residual = self._stationarity(free, shrinkage, rows)
+        normals, overspent = self._binding_limits(free, len(rows))
+        normals = np.vstack([normals, rows[:, self.kinks].T / eta_unit])
+        misses = np.r_[overspent, (eta - problem.y)[self.kinks] / eta_unit]
         system = np.block([[hessian, normals.T], [normals, np.zeros((len(normals),) * 2)]])
         if not np.isfinite(system).all():
             return None
         balance = 1 / np.sqrt(np.abs(system).max(axis=1, initial=1e-30))
-        right = balance * np.r_[residual, -overspent]
+        right = balance * np.r_[residual, -misses]
         return balance * np.linalg.lstsq(system * np.outer(balance, balance), right, 1e-13)[0]
 
     def advance(self, free: Indices, shrinkage: Shrinkage, step: Floats) -> bool:
         """Take a step, stopping at kinks and bounds. Tell whether the iterate has settled."""
-        ends = [len(free), len(free) + self.problem.spec.intercept]
-        in_coef, in_intercept, in_multipliers = np.split(step, ends)
+        ends = np.cumsum([len(free), self.problem.spec.intercept, self.binding.sum()])
+        in_coef, in_intercept, in_multipliers, in_theta = np.split(step, ends)
         moved = self.coef.copy()
         moved[free] += in_coef * self.unit[free]
         crossed = self._crossed(shrinkage, moved)[free]
         moved[free[crossed]] = 0.0
+        for q, weights in shrinkage.curved.items():
+            if q < 2:  # The curvature is infinite at 0, so a step towards it overshoots.
+                moved = np.where((weights > 0) & (moved * self.coef < 0), 0.01 * self.coef, moved)
+        self.kink_theta = self.kink_theta - in_theta * self.units.objective / self.units.eta
         self.coef = np.clip(moved, self.lower, self.upper)
         self.intercept += in_intercept.sum() * self.units.eta
         binding = self.binding
@@ -104,19 +125,19 @@ class _Newton:
             return False
         return np.abs(step).max(initial=0.0) < 1e-9 and not crossed.any()
 
-    def _stationarity(self, free: Indices, shrinkage: Shrinkage) -> tuple[Floats, Floats]:
-        """Return the Lagrangian's Hessian and minus its gradient."""
-        problem, coef, eta, k = self.problem, self.coef, self.eta(), len(free)
-        ones = np.ones((int(problem.spec.intercept), len(eta)))
-        rows = np.vstack([self.block.take(free).dense(), ones])
-        hessian = (rows * (problem.weights * problem.loss.curvature(problem.y, eta))) @ rows.T
+    def _stationarity(
+        self, free: Indices, shrinkage: Shrinkage, rows: Floats
+    ) -> tuple[Floats, Floats]:
+        """Return the Lagrangian's Hessian and minus its gradient. `rows` is d eta / d unknown."""
+        problem, coef, unit, k = self.problem, self.coef, self.unit[free], len(free)
+        curvature = problem.weights * problem.loss.curvature(problem.y, self.eta())
+        hessian, residual = (rows * curvature) @ rows.T, rows @ self.theta()
         nonzero = np.flatnonzero(coef)  # Group norms need the coefficients at bounds as well.
         inner = np.searchsorted(nonzero, free)
-        hessian[:k, :k] += shrinkage.take(nonzero).hessian(coef[nonzero])[np.ix_(inner, inner)]
-        residual = rows @ problem.dual(eta)
-        residual[:k] -= shrinkage.gradient(coef)[free]
-        scale, worth = np.r_[self.unit[free], [self.units.eta] * len(ones)], self.units.objective
-        return hessian * np.outer(scale, scale) / worth, residual * scale / worth
+        bend = shrinkage.take(nonzero).hessian(coef[nonzero])[np.ix_(inner, inner)]
+        hessian[:k, :k] += bend * np.outer(unit, unit)
+        residual[:k] -= shrinkage.gradient(coef)[free] * unit
+        return hessian / self.units.objective, residual / self.units.objective
 
     def _binding_limits(self, free: Indices, width: int) -> tuple[Floats, Floats]:
         """Return the gradient and the value of P(b) / limit - 1, for each limit that binds."""
@@ -135,3 +156,13 @@ class _Newton:
             turned = shrinkage.group_sums(moved * self.coef / self.unit**2) < 1e-26
             crossed |= turned & (shrinkage.group_weights > 0)
         return crossed
+
+
+def _rows_on_kink(problem: Problem, point: Point) -> Indices:
+    """Return the rows whose residual is nearer to 0 than their dual is to the loss's slope."""
+    if problem.loss.smooth:
+        return np.empty(0, dtype=np.intp)
+    eta = point.eta(problem)
+    slack = np.abs(point.theta - problem.dual(eta)) / problem.weights
+    slack *= problem.eta_unit / problem.loss_unit
+    return np.flatnonzero(np.abs(problem.y - eta) / problem.eta_unit < np.clip(slack, 1e-9, 1e-3))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -82,7 +83,9 @@ class Search:
                 return snapped(problem, formulation.solve(backend, 0.0), units, 1e-8)
             except (ConvergenceError, UnsupportedError) as error:
                 failure = error
-        raise failure
+        if isinstance(failure, UnsupportedError):
+            raise failure
+        raise ConvergenceError(f"The fit of least penalty was not found: {failure}. Use lam > 0.")
 
     def _believed(self, error: Exception, backend: Backend, target: float) -> Exception:
         """Return a back end's verdict, unless the problem plainly has a solution."""
@@ -188,24 +191,29 @@ class Search:
         budget = target if self.form == "budget" else None
         for tolerance in (1e-6, 1e-8) if raw.coupling is not None else (0.0,):
             point = snapped(problem, raw, units, tolerance)
-            plain = within_budgets(problem, point, budget)
-            if np.count_nonzero(point.coef) > _CHEAP_TO_POLISH:
-                yield plain
-            yield polished(problem, point, units, budget)
-            yield plain
-            if budget is not None:
-                yield with_enough_lam(problem, plain)
+            yield from self._finishes(point, units, budget)
         # Snapping moved too much, as it can at a breakpoint: solve again with the zeros held.
         kept = point.coef != 0
         if not kept.all():
-            try:
-                again = Formulation(problem, raw.columns[kept], self.form, units).solve(
-                    backend, target
-                )
-            except InfeasibleError:
-                return
-            coef = np.zeros(len(kept))
-            coef[kept] = snapped(problem, again, units, tolerance).coef
-            yield within_budgets(
-                problem, replace(raw, coef=coef, intercept=again.intercept), budget
-            )
+            with suppress(InfeasibleError, ConvergenceError):
+                smaller = Formulation(problem, raw.columns[kept], self.form, units)
+                again = smaller.solve(backend, target)
+                coef = np.zeros(len(kept))
+                coef[kept] = snapped(problem, again, units, tolerance).coef
+                held = replace(raw, coef=coef, intercept=again.intercept)
+                yield within_budgets(problem, held, budget)
+        # Or it took a small coefficient for a zero, as it can when lambda is all but 0.
+        yield from self._finishes(snapped(problem, raw, units, tolerance, 1e-8), units, budget)
+
+    def _finishes(self, point: Point, units: Units, budget: float | None) -> Iterator[Point | None]:
+        """Yield a snapped point with and without polish, which goes first where it is cheap."""
+        problem = self.problem
+        plain = within_budgets(problem, point, budget)
+        if problem.loss.smooth and np.count_nonzero(point.coef) <= _CHEAP_TO_POLISH:
+            yield polished(problem, point, units, budget)
+            yield plain
+        else:
+            yield plain
+            yield polished(problem, point, units, budget)
+        if budget is not None:
+            yield with_enough_lam(problem, plain)

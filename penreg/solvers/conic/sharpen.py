@@ -12,12 +12,15 @@ from penreg.solvers.conic.point import Point, Units
 from penreg.solvers.optimality import pressure
 
 
-def snapped(problem: Problem, point: Point, units: Units, tolerance: float) -> Point:
+def snapped(
+    problem: Problem, point: Point, units: Units, tolerance: float, farthest: float = 1e-3
+) -> Point:
     """Put each coefficient on the kink or bound that holds it.
 
     At the optimum either a coefficient's distance from its kink is 0, or the slack in its
     optimality condition is. An interior-point method leaves both small, so in normalized units the
-    smaller is taken to be the zero. `tolerance` settles the ties that coupled penalties cause.
+    smaller is taken to be the zero. `tolerance` settles the ties that coupled penalties cause,
+    and no coefficient moves further than `farthest`.
     """
     columns, coef, gradient = point.columns, point.coef, point.gradient()
     unit, lower, upper = units.coef[columns], problem.lower[columns], problem.upper[columns]
@@ -31,12 +34,12 @@ def snapped(problem: Problem, point: Point, units: Units, tolerance: float) -> P
             lengths = np.sqrt(shrinkage.group_sums((coef / unit) ** 2))
             zero |= (radius > 0) & (lengths <= np.maximum(1 - pulls / radius, 1e-10))
     # A weight too small to matter is a multiplier that should be 0, and holds nothing.
-    zero &= np.abs(coef) / unit < 1e-3
+    zero &= np.abs(coef) / unit < farthest
     coef = np.where(zero | (np.abs(coef) < 1e-15 * unit), 0.0, coef)
     for edge, side in ((lower, -1), (upper, 1)):
         if np.isfinite(edge).any():
             push = side * (gradient - shrinkage.gradient(np.where(np.isfinite(edge), edge, 0.0)))
-            push = np.clip((push - l1 * (edge == 0)) * unit / units.objective, 1e-10, 1e-3)
+            push = np.clip((push - l1 * (edge == 0)) * unit / units.objective, 1e-10, farthest)
             coef = np.where(side * (edge - coef) / unit < push, edge, coef)
     if point.coupling is not None:
         coef = _tied(problem, replace(point, coef=coef), units, tolerance)

@@ -19,6 +19,7 @@ from penreg.solution import Solution
 from penreg.solvers.base import Solver, require_affordable
 from penreg.solvers.conic.point import Certified, Point, Units
 from penreg.solvers.conic.polish import polished
+from penreg.solvers.conic.sharpen import snapped
 from penreg.solvers.optimality import box_multipliers, top_lam
 
 if TYPE_CHECKING:
@@ -81,7 +82,7 @@ class ConicSolver(Solver):
                 null = self._at_lam(2 * top) if top < np.inf else self._by_budget.solve(budget)
             return Certified(replace(null.point, lam=top), null.gap)
         try:
-            found = self._by_budget.solve(budget)
+            found = self._with_least_multiplier(self._by_budget.solve(budget), budget)
         except ConvergenceError:  # A budget far beyond need puts the back end in the wrong units.
             if self._affords_unpenalized(budget):
                 return self._unpenalized
@@ -93,7 +94,7 @@ class ConicSolver(Solver):
             if self._spent(slack) < budget * (1 - 1e-6):
                 gap = slack.gap(problem, budget)
                 found = Certified(slack, gap) if gap <= problem.spec.tol else found
-        return self._with_least_multiplier(found, budget)
+        return found
 
     def _affords_unpenalized(self, budget: float) -> bool:
         with suppress(UnboundedError, ConvergenceError):
@@ -107,8 +108,11 @@ class ConicSolver(Solver):
             return found
         with suppress(ConvergenceError):
             beyond = self._by_budget.solve(budget * (1 + 1e-5)).point
-            if len(beyond.columns) == len(point.columns) and beyond.lam < point.lam:
-                other = point.with_duals_of(replace(beyond, lower_bound=point.lower_bound))
+            if beyond.lam < point.lam:
+                coef = point.full_coef(len(problem.origin))[beyond.columns]
+                other = replace(
+                    beyond, coef=coef, intercept=point.intercept, lower_bound=point.lower_bound
+                )
                 if (gap := other.gap(problem, budget)) <= problem.spec.tol:
                     return Certified(other, gap)
         return found
@@ -130,7 +134,9 @@ class ConicSolver(Solver):
             ):
                 return Certified(point, plain.gap)
         least = self._by_lam.least_penalty(point.eta(problem)).with_duals_of(point)
-        for candidate in (polished(problem, least, Units.suited(problem, 0.0), None), least):
+        units = Units.suited(problem, 0.0)
+        least = snapped(problem, least, units, 1e-8)  # These duals tell which bounds bind.
+        for candidate in (polished(problem, least, units, None), least):
             if candidate and (gap := candidate.gap(problem, None)) <= problem.spec.tol:
                 return Certified(candidate, gap)
         raise ConvergenceError("The unpenalized fit of least penalty was not found. Use lam > 0.")
@@ -182,12 +188,21 @@ class ConicSolver(Solver):
         return top, null
 
     def _spare_duals(self, point: Point) -> int:
-        """Return by how many the rows on a kink of the loss outnumber the free coefficients."""
-        problem = self.problem
+        """Return by how many the unknown duals, apart from lambda, outnumber their equations.
+
+        Each free coefficient gives an equation. Each binding cap has an unknown, and so does each
+        row on a kink of the loss.
+        """
+        problem, columns, coef = self.problem, point.columns, point.coef
+        free = (coef != 0) & (problem.lower[columns] < coef) & (coef < problem.upper[columns])
+        caps = sum(
+            int(placed.value(columns, coef[None])[0] >= limit * (1 - 1e-6))
+            for placed, limit in problem.budgets.values()
+        )
         if problem.loss.smooth:
-            return -1
+            return caps - int((free & problem.penalty.support[columns]).sum())
         on_kink = np.abs(problem.y - point.eta(problem)) < 1e-7 * problem.eta_unit
-        return on_kink.sum() - np.count_nonzero(point.coef) - problem.spec.intercept
+        return caps + on_kink.sum() - free.sum() - problem.spec.intercept
 
     def _probes(self, lam: float) -> tuple[Point, Point] | None:
         """Return the solutions at one and at two small steps above the least penalty."""
@@ -218,9 +233,8 @@ class ConicSolver(Solver):
         def multipliers() -> list[tuple[Any, ...]]:
             found = {**point.budget_multipliers, **point.general_multipliers}
             if problem.boxes:
-                shrinkage = replace(point, lam=point.lam if point.lam < np.inf else 0.0).shrinkage(
-                    problem
-                )
+                lam = point.lam if point.lam < np.inf else 0.0
+                shrinkage = replace(point, lam=lam).shrinkage(problem)
                 coef = point.full_coef(shrinkage.size)
                 found |= box_multipliers(problem, shrinkage, coef, point.gradient(problem))
             return [tuple(found[index] for index in sorted(found))]
