@@ -1,15 +1,14 @@
 """Run independent tasks through joblib, with a progress bar when they take long."""
 
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from contextvars import ContextVar
-from functools import lru_cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from penreg.errors import InputError
+from penreg.threads import own_threads
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -49,7 +48,7 @@ def run_tasks(
     with ExitStack() as stack:
         stack.callback(signal.set)
         if threads:
-            stack.enter_context(single_threaded_blas())
+            stack.enter_context(own_threads())
         pool = joblib.Parallel(
             n_jobs, prefer="threads" if threads else "processes", return_as="generator"
         )
@@ -64,42 +63,6 @@ def stop_if_abandoned() -> None:
         raise KeyboardInterrupt
 
 
-class _SingleThreadedBlas:
-    """Holds BLAS to one thread until the last of any overlapping callers has left."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._callers = 0
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if self._callers == 0:
-                self._limit = _thread_pools(len(sys.modules)).limit(limits=1, user_api="blas")
-            self._callers += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._callers -= 1
-            if self._callers == 0:
-                self._limit.restore_original_limits()
-
-
-_SINGLE_THREADED_BLAS = _SingleThreadedBlas()
-
-
-def single_threaded_blas() -> AbstractContextManager[None]:
-    """Keep BLAS off the cores that penreg's own threads use, then restore the user's setting."""
-    return _SINGLE_THREADED_BLAS
-
-
-@lru_cache(maxsize=1)
-def _thread_pools(_modules_loaded: int) -> Any:
-    """Find the loaded BLAS libraries. That takes milliseconds, and only an import adds one."""
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
-
-
 class _Signal(threading.Event):
     """An event that threads share. A process gets an idle copy, since joblib can kill it."""
 
@@ -110,7 +73,8 @@ class _Signal(threading.Event):
 def _run_task(task: Callable[[Item], Result], item: Item, signal: _Signal) -> Result:
     token = _abandoned.set(signal)
     try:
-        return task(item)
+        with own_threads(most=1):
+            return task(item)
     finally:
         _abandoned.reset(token)
 

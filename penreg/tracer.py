@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from penreg.arrays import Floats
-from penreg.data.checks import as_count, as_grid, as_number
+from penreg.data.checks import as_count, as_grid, as_number, is_sparse
 from penreg.data.condense import cross_products, pool, worth_condensing
 from penreg.data.dataset import Dataset
 from penreg.errors import InputError
@@ -17,6 +18,7 @@ from penreg.results.path import Path
 from penreg.solution import Solution
 from penreg.solvers.grid import automatic_lams
 from penreg.solvers.route import Route
+from penreg.threads import own_threads
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +72,11 @@ class Tracer:
         self._rows, self._has_offset = np.count_nonzero(given.weights), given.offset is not None
         if condense and spec.loss.quadratic and worth_condensing(data):
             data = pool(cross_products(data)).as_rows(data, intercept=spec.intercept)
-        self.problem = Problem.build(spec, data)
+        # Small products don't wake BLAS's threads, and huge factorizations are best left to them.
+        moderate = data.X.size > 20_000 and (min(data.X.shape) <= 2000 or is_sparse(data.X))
+        self._cores = own_threads if moderate else nullcontext
+        with self._cores():
+            self.problem = Problem.build(spec, data)
         self._route = Route(self.problem)
 
     @property
@@ -81,15 +87,18 @@ class Tracer:
     def solve(self, grid: Grid) -> tuple[Solution, Floats | None]:
         """Return the solution on a grid, and its budgets in the constrained form."""
         if grid.budgets is not None:
-            return self._route.solve(grid.budgets, by_budget=True), grid.budgets
+            with self._cores():
+                return self._route.solve(grid.budgets, by_budget=True), grid.budgets
         lams = grid.lams
         if lams is None:
-            lams = automatic_lams(self._route, grid.points, grid.min_ratio)
+            with self._cores():
+                lams = automatic_lams(self._route, grid.points, grid.min_ratio)
         return self.solve_lams(lams, grid.form)
 
     def solve_lams(self, lams: Floats, form: str) -> tuple[Solution, Floats | None]:
         """Solve at lambdas. A penalized fit also solves the constrained form at its own budget."""
-        solution = self._route.solve(lams, by_budget=False)
+        with self._cores():
+            solution = self._route.solve(lams, by_budget=False)
         if form == "penalized":
             return solution, None
         return solution, self.problem.penalty.value(solution.columns, solution.coefs)

@@ -8,6 +8,7 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices, Matrix
 from penreg.data.checks import is_sparse
+from penreg.threads import product
 
 
 @dataclass(frozen=True)
@@ -32,12 +33,12 @@ class Block:
 
     def predict(self, coefs: Floats) -> Floats:
         """Return Z b for each row b of `coefs`."""
-        products = coefs @ self.values
+        products = product(coefs, self.values)
         return products - (coefs @ self.shift)[..., None] if self.shift.any() else products
 
     def correlate(self, vectors: Floats) -> Floats:
         """Return Z'v for each row v of `vectors`."""
-        products = vectors @ self.values.T
+        products = product(vectors, self.values.T)
         if self.shift.any():
             products -= vectors.sum(axis=-1)[..., None] * self.shift
         return products
@@ -50,7 +51,7 @@ class Block:
             rooted = self.values * np.sqrt(weights)
             gram = rooted @ rooted.T  # BLAS does half the work on a symmetric product.
         else:
-            gram = (self.values[start:] * weights) @ self.values.T
+            gram = product(self.values[start:] * weights, self.values.T)
         if self.shift.any():
             sums = self.values @ weights
             gram -= np.outer(self.shift[start:], sums - weights.sum() * self.shift)
@@ -59,9 +60,9 @@ class Block:
 
     def kernel(self) -> Floats:
         """Return Z Z'."""
-        product = self.values.T @ self.values
+        kernel = self.values.T @ self.values
         sums = self.shift @ self.values - self.shift @ self.shift / 2
-        return (product.toarray() if self.sparse else product) - sums - sums[:, None]
+        return (kernel.toarray() if self.sparse else kernel) - sums - sums[:, None]
 
     def times(self, factors: Floats) -> Block:
         """Return the block with each column scaled."""

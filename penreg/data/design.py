@@ -9,6 +9,7 @@ from penreg.data.block import Block
 from penreg.data.checks import is_sparse, require_finite
 from penreg.data.dataset import Dataset
 from penreg.errors import InputError
+from penreg.threads import in_slices, product
 
 # Centring on the fly loses as many digits as a column's mean exceeds its spread.
 _LARGEST_MEAN_TO_SPREAD = 1e3
@@ -73,7 +74,12 @@ class Design:
         from penreg.data.kernels import flatten, gather_columns
 
         values = np.empty((len(columns), len(rows)))
-        gather_columns(*flatten(self._matrix), rows, columns, centre, factor, values)
+        flat = flatten(self._matrix)
+
+        def gather(part: slice) -> None:
+            gather_columns(*flat, rows, columns[part], centre[part], factor[part], values[part])
+
+        in_slices(gather, len(columns), 100 * values.size)
         return Block(values, np.zeros(len(columns)))
 
     def correlate(self, vectors: Floats) -> Floats:
@@ -82,7 +88,7 @@ class Design:
             vectors = vectors - vectors.sum(axis=1, keepdims=True) * self.weights
         padded = np.zeros((len(vectors), self._matrix.shape[0]))
         padded[:, self.rows] = vectors
-        products = padded @ self._matrix
+        products = product(padded, self._matrix)
         products *= self._factor
         return products
 
@@ -100,7 +106,13 @@ class Design:
         if self.sparse:
             sparse_moments(X.data, X.indices, X.indptr, share, origin, sums)
         else:
-            dense_moments(*flatten(X), share, origin, sums)
+            flat, row_step, step = flatten(X)
+
+            def add(part: slice) -> None:
+                some = flat[part.start * step :], row_step, step
+                dense_moments(*some, share, origin[part], sums[0, part], sums[1, part])
+
+            in_slices(add, X.shape[1], 10 * X.size)
         offset = sums[0] if centred else origin
         with np.errstate(invalid="ignore", over="ignore"):
             return origin, offset, np.sqrt(np.maximum(sums[1] - offset**2, 0.0))

@@ -21,11 +21,16 @@ def flatten(X: Floats) -> tuple[Floats, int, int]:
 
 @kernel
 def dense_moments(
-    flat: Floats, row_step: int, column_step: int, weights: Floats, origin: Floats, sums: Floats
+    flat: Floats,
+    row_step: int,
+    column_step: int,
+    weights: Floats,
+    origin: Floats,
+    first: Floats,
+    second: Floats,
 ) -> None:
-    """Add Σ w d to ``sums[0]`` and Σ w d² to ``sums[1]``, for d = x - origin in each column."""
+    """Add Σ w d to `first` and Σ w d² to `second`, for d = x - origin in each column."""
     n, p = len(weights), len(origin)
-    first, second = sums[0], sums[1]
     if column_step == 1:
         for i in range(n):
             row, weight = flat[i * row_step :], weights[i]

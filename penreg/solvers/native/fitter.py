@@ -41,11 +41,11 @@ class Fitter:
         """Return the most points to solve in one call."""
         return self.engine.longest_leg(len(working))
 
-    def fit(self, working: WorkingSet, start: Fitted, leg: Leg) -> tuple[Fitted, Floats, int]:
-        """Return the points of a leg, their linear predictors, and how many met their targets."""
+    def fit(self, working: WorkingSet, start: Fitted, leg: Leg) -> tuple[Fitted, int]:
+        """Return the points of a leg and how many met their targets."""
         squares = replace(working.squares, weights=self._weights)
         coefs, lams, reached = self.engine.trace(squares, Points(start.coefs, start.lams), leg)
-        return Fitted(coefs, np.zeros(len(lams)), lams), working.block.predict(coefs), reached
+        return Fitted(coefs, np.zeros(len(lams)), lams), reached
 
 
 def fitter_for(problem: Problem, engine: Engine) -> Fitter:

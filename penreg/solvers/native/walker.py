@@ -89,7 +89,7 @@ class Walker:
         start = Fitted(working.pad(self._here.coefs), self._here.intercepts, np.array([self._lam]))
         while True:
             try:
-                fitted, eta, reached = self._fitter.fit(working, start, leg)
+                fitted, reached = self._fitter.fit(working, start, leg)
                 break
             except OutgrownError as error:
                 if not self._engines:
@@ -97,6 +97,7 @@ class Walker:
                 self._fitter = fitter_for(self.problem, self._engines.pop(0)())
         good = len(fitted.lams)
         if not working.complete:
+            eta = self.problem.predictor(working.block, fitted.coefs, fitted.intercepts)
             gradients = self.problem.design.correlate(self.problem.dual(eta))
             good = working.verify(gradients, fitted.lams)
             if good:
