@@ -78,7 +78,7 @@ def in_slices(task: Callable[[slice], Any], size: int, work: float) -> None:
 
 def product(left: Floats, right: Matrix) -> Floats:
     """Return ``left @ right``, with the columns of a large result shared among threads."""
-    work = (left.size // max(left.shape[-1], 1) + 8) * right.size
+    work = (left.size // max(left.shape[-1], 1) + 2) * right.size
     if work < 2 * _WORTH_A_THREAD or not isinstance(right, np.ndarray):
         return left @ right
     out = np.empty((*left.shape[:-1], right.shape[1]))

@@ -86,8 +86,10 @@ class Design:
         """Return Z'v for each row v of `vectors`, in one pass over X."""
         if self._centre.any():  # Centring v centres the columns, and v is the shorter.
             vectors = vectors - vectors.sum(axis=1, keepdims=True) * self.weights
-        padded = np.zeros((len(vectors), self._matrix.shape[0]))
-        padded[:, self.rows] = vectors
+        padded = vectors
+        if len(self.rows) < self._matrix.shape[0]:
+            padded = np.zeros((len(vectors), self._matrix.shape[0]))
+            padded[:, self.rows] = vectors
         products = product(padded, self._matrix)
         products *= self._factor
         return products

@@ -84,12 +84,21 @@ def pressure(
 
 
 def box_multipliers(
-    problem: Problem, shrinkage: Shrinkage, coef: Floats, gradient: Floats
+    problem: Problem,
+    shrinkage: Shrinkage,
+    coef: Floats,
+    gradient: Floats,
+    columns: Indices | None = None,
 ) -> dict[int, Any]:
-    """Return the multipliers of each `Bounds`, in the data's units. The first to bind gets all."""
-    scale, multipliers = problem.design.scale, {}
-    left = pressure(shrinkage, coef, gradient, problem.lower, problem.upper) * scale
+    """Return the multipliers of each `Bounds`, in the data's units. The first to bind gets all.
+
+    With `columns`, the arguments are on those only, and no other column presses on a bound.
+    """
+    on = slice(None) if columns is None else columns
+    scale, multipliers = problem.design.scale[on], {}
+    left = pressure(shrinkage, coef, gradient, problem.lower[on], problem.upper[on]) * scale
     for index, (low, high) in problem.boxes.items():
-        binding = np.where(left > 0, high * scale == coef, low * scale == coef)
-        multipliers[index], left = left * binding + 0.0, left * ~binding
+        binding = np.where(left > 0, high[on] * scale == coef, low[on] * scale == coef)
+        multipliers[index] = np.zeros((*coef.shape[:-1], len(low)))
+        multipliers[index][..., on], left = left * binding + 0.0, left * ~binding
     return multipliers

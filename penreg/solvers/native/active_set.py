@@ -96,7 +96,7 @@ def _allocate(room: int) -> kernels.State:
 def _grown(old: kernels.State, size: int) -> kernels.State:
     known, active = old.counts[kernels.SIZE], old.counts[kernels.ACTIVE]
     # Rows that are an odd number of cache lines long don't compete for the same cache sets.
-    new = _allocate(8 * (min(3 * size, size + 1000) // 8 | 1) + 16)
+    new = _allocate(8 * (min(4 * size, size + max(size // 2, 350)) // 8 | 1) + 16)
     new.gram[:known, :known] = old.gram[:known, :known]
     new.factor[:active, :active] = old.factor[:active, :active]
     new.work[:, :known], new.places[:, :known] = old.work[:, :known], old.places[:, :known]

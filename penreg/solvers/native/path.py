@@ -18,6 +18,7 @@ from penreg.solvers.certificate import relative_gaps
 from penreg.solvers.native.dual_newton import DualNewton
 from penreg.solvers.native.engine import Engine
 from penreg.solvers.native.fitter import Fitted
+from penreg.solvers.native.scout import Sighting
 from penreg.solvers.native.spectral import Spectral
 from penreg.solvers.native.walker import Summit, Walker
 from penreg.solvers.native.working_set import WorkingSet
@@ -43,7 +44,7 @@ class NativePath(Solver):
         return None
 
     def top(self) -> float:
-        return self._summit.lam
+        return self._summit.sighting.lam
 
     def penalized(self, lams: Floats) -> Solution:
         return self._solve(lams, by_budget=False, idle=int((lams >= self.top()).sum()))
@@ -56,17 +57,15 @@ class NativePath(Solver):
     def _summit(self) -> Summit:
         problem = self.problem
         columns, coef, intercept = np.empty(0, dtype=np.intp), np.empty(0), 0.0
-        eta = problem.offset[None]
-        if not problem.penalty.shrinkage.support.any():
-            # Lambda has no part to play, so the one point is found as a path's would be.
-            return Summit(columns, coef, intercept, self._gradients(eta)[0], 0.0)
-        pinned = problem.pinned()
-        if pinned.movable.any() or pinned.origin.any():
+        eta, shrinks = problem.offset, problem.penalty.shrinkage.support.any()
+        # Without a penalty, lambda has no part to play, and the one point is found by walking.
+        if shrinks and ((pinned := problem.pinned()).movable.any() or pinned.origin.any()):
             null = type(self)(pinned).penalized(np.zeros(1))
             columns, coef, intercept = null.columns, null.coefs[0], null.intercepts[0]
-            eta = problem.predictor(problem.design.take(columns), null.coefs, null.intercepts)
-        gradient = self._gradients(eta)[0]
-        return Summit(columns, coef, intercept, gradient, top_lam(problem, gradient))
+            eta = problem.predictor(problem.design.take(columns), coef, np.array(intercept))
+        gradient = self._gradients(eta[None])[0]
+        top = top_lam(problem, gradient) if shrinks else 0.0
+        return Summit(columns, coef, intercept, Sighting(top, problem.dual(eta), gradient))
 
     def _gradients(self, eta: Floats) -> Floats:
         return self.problem.design.correlate(self.problem.dual(eta))
@@ -148,10 +147,19 @@ class NativePath(Solver):
         problem, lams = self.problem, fitted.lams
         if not problem.boxes:
             return [()] * len(lams)
-        coefs = np.zeros((len(lams), len(problem.origin)))
-        coefs[:, columns] = fitted.coefs
-        gradients = self._gradients(problem.predictor(block, fitted.coefs, fitted.intercepts))
-        by_box = box_multipliers(problem, problem.shrinkage(lams[:, None]), coefs, gradients)
+        eta, coefs = problem.predictor(block, fitted.coefs, fitted.intercepts), fitted.coefs
+        if (problem.lower == 0).any() or (problem.upper == 0).any():
+            # A column at zero can press on its bound without ever having been in the working set.
+            gradients, held = self._gradients(eta), problem.shrinkage(lams.min()).weights(1)
+            pressing = np.maximum(gradients.max(axis=0), -gradients.min(axis=0)) > held
+            pressing[columns] = False
+            others = np.flatnonzero(pressing)
+            columns, coefs = np.append(columns, others), np.pad(coefs, ((0, 0), (0, len(others))))
+            gradients = gradients[:, columns]
+        else:
+            gradients = block.correlate(problem.dual(eta))
+        shrinkage = problem.shrinkage(lams[:, None], columns)
+        by_box = box_multipliers(problem, shrinkage, coefs, gradients, columns)
         return list(zip(*by_box.values(), strict=True))
 
 

@@ -12,21 +12,21 @@ from penreg.parallel import stop_if_abandoned
 from penreg.problem import Problem
 from penreg.solvers.native.engine import Engine, Leg, OutgrownError
 from penreg.solvers.native.fitter import Fitted, fitter_for
+from penreg.solvers.native.scout import Scout, Sighting
 from penreg.solvers.native.working_set import WorkingSet
 
 _LONGEST_LEG = 32
 # The usual ratio of lambda at the end of a leg to lambda at its start.
-_STRIDE = 0.45
+_STRIDE = 0.5
 
 
 class Summit(NamedTuple):
-    """The solution at the top of the path, and minus the loss's gradient there."""
+    """The solution at the top of the path."""
 
     columns: Indices
     coef: Floats
     intercept: float
-    gradient: Floats
-    lam: float
+    sighting: Sighting
 
 
 class Walker:
@@ -38,9 +38,11 @@ class Walker:
         start = problem.origin.copy()
         start[summit.columns] = summit.coef
         self.summit = Fitted(
-            start[self.working.columns][None], np.array([summit.intercept]), np.array([summit.lam])
+            start[self.working.columns][None],
+            np.array([summit.intercept]),
+            np.array([summit.sighting.lam]),
         )
-        self._summit_gradient = summit.gradient
+        self._first_sighting = summit.sighting
         self.next_engine()
 
     def next_engine(self) -> None:
@@ -73,7 +75,7 @@ class Walker:
                 # A short last leg would cost a whole pass, so a nearby end is taken in.
                 if not by_budget and (end := targets[:count][-1]) > 0.8 * floor:
                     floor = min(end, self._lam)
-                floor = working.anticipate(self._gradient, self._slope, self._lam, floor)
+                floor = self._scout.anticipate(self._lam, floor)
             leg = Leg(targets[:count].copy(), by_budget, float(floor), float(tiny), accuracy)
             done = self._walk_leg(leg)
             legs.append(done)
@@ -98,19 +100,7 @@ class Walker:
         good = len(fitted.lams)
         if not working.complete:
             eta = self.problem.predictor(working.block, fitted.coefs, fitted.intercepts)
-            gradients = self.problem.design.correlate(self.problem.dual(eta))
-            good = working.verify(gradients, fitted.lams)
-            if good:
-                # The slope over the second half of the leg forecasts the next one best.
-                back = good // 2 - 1
-                lam, gradient = (
-                    (fitted.lams[back], gradients[back])
-                    if back >= 0
-                    else (self._lam, self._gradient)
-                )
-                self._gradient = gradients[good - 1].copy()
-                if lam > fitted.lams[good - 1]:
-                    self._slope = (self._gradient - gradient) / (lam - fitted.lams[good - 1])
+            good = self._scout.verify(self.problem.dual(eta), fitted.lams)
         if good:
             self._lam = float(fitted.lams[good - 1])
         self._here = fitted.take(slice(max(good - 1, 0), max(good, 1)))
@@ -118,5 +108,4 @@ class Walker:
 
     def _rewind(self) -> None:
         self._here, self._lam = self.summit, float(self.summit.lams[0])
-        self._gradient = self._summit_gradient
-        self._slope: Floats | None = None
+        self._scout = Scout(self.working, self._first_sighting)
