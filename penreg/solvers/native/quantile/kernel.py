@@ -1,0 +1,170 @@
+"""Long-step simplex pivots on a dense tableau.
+
+Residuals and coefficients are alike here: variables tied by r + Z b = y, each with a cost that is
+linear on either side of zero. One variable for each row is basic and has a slot; the rest are idle
+at zero. Raising idle variable q by t lowers the basic ones by ``t * table[q]``. The table's last
+two rows hold the basic variables' values: for the true y, and for the jittered y that steers.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices, Mask
+from penreg.jit import kernel, subkernel
+
+#: The share of its natural size below which a pull or a table's entry is round-off.
+NOISE = 1e-12
+
+
+@subkernel
+def _price(table: Floats, slopes: Floats, pulls: Floats, lengths: Floats) -> None:
+    """Set each idle variable's pull, and the squared length of its edge."""
+    for q in range(len(pulls)):
+        pull, length = 0.0, 1.0
+        for i in range(len(slopes)):
+            pull += table[q, i] * slopes[i]
+            length += table[q, i] * table[q, i]
+        pulls[q], lengths[q] = pull, length
+
+
+@subkernel
+def _exchange(
+    table: Floats, entering: int, slot: int, slopes: Floats, pulls: Floats, lengths: Floats
+) -> None:
+    """Swap an idle variable with a basic one, and price the new edges in the same pass."""
+    edge, size = table[entering], len(slopes)
+    inverse = 1.0 / edge[slot]
+    edge[slot] = -1.0
+    for q in range(len(table)):
+        if q != entering:
+            row = table[q]
+            step, row[slot] = row[slot] * inverse, 0.0
+            pull, length = 0.0, 1.0
+            for i in range(size):
+                entry = row[i] - step * edge[i]
+                row[i] = entry
+                pull += entry * slopes[i]
+                length += entry * entry
+            pulls[q], lengths[q] = pull, length
+    pull, length = 0.0, 1.0
+    for i in range(size):
+        edge[i] *= -inverse
+        pull += edge[i] * slopes[i]
+        length += edge[i] * edge[i]
+    pulls[entering], lengths[entering] = pull, length
+
+
+@subkernel
+def _last_kink(times: Floats, bends: Floats, kinks: Indices, count: int, descent: float) -> int:
+    """Find the kink at which the `bends` so far use up the `descent`, by a weighted quickselect.
+
+    Return its place in `kinks`, which is reordered so that those passed on the way come before it.
+    """
+    start, stop = 0, count
+    while stop - start > 1:
+        middle = (start + stop) // 2
+        chosen, kinks[middle] = kinks[middle], kinks[stop - 1]
+        split, passed = start, 0.0
+        for place in range(start, stop - 1):
+            kink = kinks[place]
+            earlier = times[kink] < times[chosen]
+            kinks[place], kinks[split] = kinks[split], kink
+            passed += bends[kink] * earlier
+            split += earlier
+        kinks[stop - 1] = kinks[split]
+        kinks[split] = chosen
+        if passed >= descent and split > start:
+            stop = split
+        elif passed + bends[chosen] >= descent or split == stop - 1:
+            return split
+        else:
+            start, descent = split + 1, descent - passed - bends[chosen]
+    return start
+
+
+@kernel
+def descend(
+    table: Floats,
+    basic: Indices,
+    idle: Indices,
+    costs: Floats,
+    lams: Floats,
+    most_pivots: int,
+    work: Floats,
+    kinks: Indices,
+    values: Floats,
+    thetas: Floats,
+    bases: Mask,
+) -> int:
+    """Pivot to the optimum at each lambda in turn, and return how many were reached.
+
+    Variables are numbered residuals first. The rows of `costs` are their slopes below and above
+    zero, and what a unit of lambda adds to the size of both. Each point, even the one at which the
+    pivots ran out, gets its coefficients' two `values`, its dual `thetas` and its row of `bases`.
+    """
+    size, width = len(basic), len(idle)
+    slopes, sides, times, bends = work[0, :size], work[1], work[2], work[3]
+    pulls, lengths, low, high = work[4], work[5], work[6], work[7]
+    exact, steering = table[width], table[width + 1]
+    for i in range(size):
+        sides[i] = 1.0 if steering[i] >= 0 else -1.0
+
+    for point in range(len(lams)):
+        for v in range(size + width):
+            low[v] = costs[0, v] - lams[point] * costs[2, v]
+            high[v] = costs[1, v] + lams[point] * costs[2, v]
+        for i in range(size):
+            slopes[i] = high[basic[i]] if sides[i] > 0 else low[basic[i]]
+        _price(table, slopes, pulls[:width], lengths)
+
+        while most_pivots > 0:
+            noise = 0.0
+            for i in range(size):
+                noise += NOISE**2 * slopes[i] * slopes[i]
+            entering, steepest, descent = -1, noise, 0.0
+            for q in range(width):
+                above, below = pulls[q] - high[idle[q]], low[idle[q]] - pulls[q]
+                gain = above if above > below else below
+                if gain > 0 and gain * gain > steepest * lengths[q]:
+                    entering, steepest, descent = q, gain * gain / lengths[q], gain
+            if entering < 0:
+                break
+
+            variable, edge, count = idle[entering], table[entering], 0
+            side = 1.0 if pulls[entering] > high[variable] else -1.0
+            least = NOISE * np.sqrt(lengths[entering])
+            for i in range(size):
+                speed = side * sides[i] * edge[i]
+                times[i] = sides[i] * steering[i] / speed
+                bends[i] = speed * (high[basic[i]] - low[basic[i]])
+                kinks[count] = i
+                count += (speed > least) & (bends[i] > 0)
+            if count == 0:  # Costs are never negative, so an endless descent is round-off.
+                lengths[entering] = np.inf
+                continue
+            descent -= 0.5 * np.sqrt(noise * lengths[entering])  # Stop where the edge turns flat.
+            last = _last_kink(times, bends, kinks, count, descent)
+            for place in range(last):
+                i = kinks[place]
+                sides[i] = -sides[i]
+                slopes[i] = high[basic[i]] if sides[i] > 0 else low[basic[i]]
+            slot = kinks[last]
+            idle[entering], basic[slot] = basic[slot], variable
+            sides[slot], slopes[slot] = side, high[variable] if side > 0 else low[variable]
+            _exchange(table, entering, slot, slopes, pulls, lengths)
+            most_pivots -= 1
+
+        for i in range(size):
+            bases[point, basic[i]] = True
+            if basic[i] < size:
+                thetas[point, basic[i]] = slopes[i]
+            else:
+                values[0, point, basic[i] - size] = exact[i]
+                values[1, point, basic[i] - size] = steering[i]
+        for q in range(width):
+            if idle[q] < size:
+                thetas[point, idle[q]] = pulls[q]
+        if most_pivots == 0:
+            return point
+    return len(lams)

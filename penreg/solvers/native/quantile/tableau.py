@@ -1,0 +1,107 @@
+"""The linear program on a few columns: set up its tableau at a vertex, and pivot from there."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices, Mask
+from penreg.errors import ConvergenceError
+from penreg.parallel import stop_if_abandoned
+from penreg.solvers.native.quantile.kernel import descend
+
+# A tableau is set up afresh after this many pivots, or updated entries: the one limit sheds
+# round-off, and the other lets Ctrl-C through.
+_MOST_PIVOTS = 1000
+_MOST_UPDATES = 500_000_000
+
+
+class Basis(NamedTuple):
+    """A vertex: the fit on these columns that interpolates as many rows."""
+
+    columns: Indices
+    rows: Indices
+
+
+class Leg(NamedTuple):
+    """The optimal vertex at each of some lambdas, with a mask of its basis."""
+
+    coefs: Floats
+    thetas: Floats
+    active: Mask
+    interpolated: Mask
+
+    def basis(self, point: int) -> Basis:
+        """Return the basis of one point."""
+        return Basis(self.active[point].nonzero()[0], self.interpolated[point].nonzero()[0])
+
+
+@dataclass(frozen=True)
+class Program:
+    """Minimize Σ_i max(low_i r_i, high_i r_i) + Σ_j (fixed_j + lam rate_j) |b_j|, r = y - Z b.
+
+    `columns` is Z', with entries of about 1. `responses` has y, and y with a jitter that breaks all
+    ties; `slopes` has low and high; `prices` has fixed and rate. `unit` is a typical size of y.
+    """
+
+    columns: Floats
+    responses: Floats
+    slopes: Floats
+    prices: Floats
+    unit: float
+
+    def solve(self, basis: Basis, lams: Floats) -> Leg:
+        """Return the optimum at each lambda, starting from `basis`."""
+        (width, n), count = self.columns.shape, len(lams)
+        costs = np.zeros((3, n + width))
+        costs[:2, :n], costs[0, n:], costs[1:, n:] = self.slopes, -self.prices[0], self.prices
+        work, kinks = np.empty((8, n + width + 2)), np.empty(n, dtype=np.intp)
+        pivots = min(_MOST_PIVOTS, _MOST_UPDATES // (n * width + 1) + 1)
+        legs, stalled = [], 0
+        while count:
+            stop_if_abandoned()
+            values, thetas = np.zeros((2, count, width)), np.empty((count, n))
+            bases = np.zeros((count, n + width), dtype=bool)
+            outputs = values, thetas, bases
+            done = descend(
+                *self._tableau(basis), costs, lams[-count:], pivots, work, kinks, *outputs
+            )
+            leg = Leg(self._cleaned(*values), thetas, bases[:, n:], ~bases[:, :n])
+            if done == len(lams):
+                return leg
+            legs.append(Leg(*(part[:done] for part in leg)))
+            basis, count = leg.basis(min(done, count - 1)), count - done
+            stalled = 0 if done else stalled + pivots
+            if stalled > 100 * (n + width):
+                raise ConvergenceError('The simplex method stalled. Use solver="cvxpy".')
+        return Leg(*map(np.concatenate, zip(*legs, strict=True)))
+
+    def _tableau(self, basis: Basis) -> tuple[Floats, Indices, Indices]:
+        """Return the table, the basic variables and the idle ones, as `descend` takes them."""
+        (width, n), size = self.columns.shape, len(basis.rows)
+        others = np.delete(np.arange(width), basis.columns)
+        table = np.zeros((width + 2, n))
+        table[np.arange(size), basis.rows] = 1.0
+        table[size:width], table[width:] = self.columns[others], self.responses
+        if size:
+            active = self.columns[basis.columns]
+            try:
+                fits = np.linalg.solve(active[:, basis.rows].T, table[:, basis.rows].T).T
+            except np.linalg.LinAlgError:
+                message = 'The simplex method met a singular basis. Use solver="cvxpy".'
+                raise ConvergenceError(message) from None
+            table -= fits @ active
+            table[:, basis.rows] = fits
+        basic = np.arange(n)
+        basic[basis.rows] = n + basis.columns
+        return table, basic, np.concatenate([basis.rows, n + others])
+
+    def _cleaned(self, exact: Floats, jittered: Floats) -> Floats:
+        """Zero the coefficients that are in the basis by the jitter alone.
+
+        Round-off is amplified as the jitter is, and starts out far smaller.
+        """
+        noise = 1e-2 * np.abs(jittered - exact) + 1e-13 * self.unit
+        return np.where(np.abs(exact) > noise, exact, 0.0)
