@@ -14,7 +14,7 @@ from penreg.arrays import Floats, Indices, Mask
 from penreg.jit import kernel, subkernel
 
 #: The share of its natural size below which a pull or a table's entry is round-off.
-NOISE = 1e-12
+NOISE = 1e-13
 
 
 @subkernel
@@ -30,29 +30,29 @@ def _price(table: Floats, slopes: Floats, pulls: Floats, lengths: Floats) -> Non
 
 @subkernel
 def _exchange(
-    table: Floats, entering: int, slot: int, slopes: Floats, pulls: Floats, lengths: Floats
+    table: Floats,
+    entering: int,
+    slot: int,
+    slopes: Floats,
+    pulls: Floats,
+    lengths: Floats,
+    edge: Floats,
 ) -> None:
     """Swap an idle variable with a basic one, and price the new edges in the same pass."""
-    edge, size = table[entering], len(slopes)
-    inverse = 1.0 / edge[slot]
-    edge[slot] = -1.0
+    inverse = 1.0 / table[entering, slot]
+    for i in range(len(slopes)):  # The loop below vectorizes only if `edge` is outside the table.
+        edge[i], table[entering, i] = table[entering, i], 0.0
+    edge[slot], table[entering, slot] = -1.0, 1.0
     for q in range(len(table)):
-        if q != entering:
-            row = table[q]
-            step, row[slot] = row[slot] * inverse, 0.0
-            pull, length = 0.0, 1.0
-            for i in range(size):
-                entry = row[i] - step * edge[i]
-                row[i] = entry
-                pull += entry * slopes[i]
-                length += entry * entry
-            pulls[q], lengths[q] = pull, length
-    pull, length = 0.0, 1.0
-    for i in range(size):
-        edge[i] *= -inverse
-        pull += edge[i] * slopes[i]
-        length += edge[i] * edge[i]
-    pulls[entering], lengths[entering] = pull, length
+        row = table[q]
+        step, row[slot] = row[slot] * inverse, 0.0
+        pull, length = 0.0, 1.0
+        for i in range(len(slopes)):
+            entry = row[i] - step * edge[i]
+            row[i] = entry
+            pull += entry * slopes[i]
+            length += entry * entry
+        pulls[q], lengths[q] = pull, length
 
 
 @subkernel
@@ -133,7 +133,7 @@ def descend(
 
             variable, edge, count = idle[entering], table[entering], 0
             side = 1.0 if pulls[entering] > high[variable] else -1.0
-            least = NOISE * np.sqrt(lengths[entering])
+            least = 100 * NOISE * np.sqrt(lengths[entering])
             for i in range(size):
                 speed = side * sides[i] * edge[i]
                 times[i] = sides[i] * steering[i] / speed
@@ -152,7 +152,7 @@ def descend(
             slot = kinks[last]
             idle[entering], basic[slot] = basic[slot], variable
             sides[slot], slopes[slot] = side, high[variable] if side > 0 else low[variable]
-            _exchange(table, entering, slot, slopes, pulls, lengths)
+            _exchange(table, entering, slot, slopes, pulls, lengths, times)
             most_pivots -= 1
 
         for i in range(size):

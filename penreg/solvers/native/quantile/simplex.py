@@ -6,6 +6,7 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices
 from penreg.problem import Problem
+from penreg.solvers.native.quantile.band import solve_in_bands
 from penreg.solvers.native.quantile.kernel import NOISE
 from penreg.solvers.native.quantile.points import Points
 from penreg.solvers.native.quantile.tableau import Basis, Program
@@ -49,6 +50,7 @@ class Simplex:
 
         self._columns = np.empty(0, dtype=np.intp)
         self._basis = Basis(self._columns, self._columns)
+        self._program: Program | None = None
         self._pulls = np.zeros((1, p + 1))
         self.strained = np.zeros(p + 1, dtype=bool)
 
@@ -93,13 +95,10 @@ class Simplex:
         problem, p = self._problem, len(self._usable) - 1
         columns = self._choose(lams[-1], retrying)
         real = columns[columns < p]
-        values = np.ones((len(columns), len(problem.y)))
-        values[: len(real)] = problem.design.take(real).dense() / self._norms[real, None]
-        program = Program(
-            values, self._responses, self._slopes, self._prices[:, columns], problem.eta_unit
-        )
+        if self._program is None or not np.array_equal(columns, self._columns):
+            self._program = self._restrict(columns)
         start = Basis(np.searchsorted(columns, self._basis.columns), self._basis.rows)
-        leg = program.solve(start, np.array(lams))
+        leg = solve_in_bands(self._program, start, np.array(lams))
 
         pulls = np.zeros((len(lams), p + 1))
         np.abs(problem.design.correlate(leg.thetas), out=pulls[:, :p])
@@ -123,15 +122,25 @@ class Simplex:
         intercepts = leg.coefs[:good, len(real) :].sum(axis=1)
         return Points(real[used], coefs, intercepts, leg.thetas[:good])
 
+    def _restrict(self, columns: Indices) -> Program:
+        """Return the linear program on some columns."""
+        problem, real = self._problem, columns[columns < len(self._usable) - 1]
+        values = np.ones((len(columns), len(problem.y)))
+        np.divide(problem.design.take(real).dense(), self._norms[real, None], values[: len(real)])
+        prices = self._prices[:, columns]
+        return Program(values, self._responses, self._slopes, prices, problem.eta_unit)
+
     def _choose(self, lam: float, retrying: bool) -> Indices:
-        """Return the columns for a leg that ends at `lam`. A retry drops none, so it can't cycle."""
+        """Return the columns for a leg that ends at `lam`. Retries drop none, so can't cycle."""
         kept = self._columns if retrying else self._basis.columns
         prices = self._prices[0] + lam * self._prices[1]
         pulls = self._pulls.max(axis=0)
-        likely = self._usable & (pulls >= _LIKELY * prices)
+        # Far below the ceiling, pulls change by more than the prices are.
+        likely = self._usable & ((pulls >= _LIKELY * prices) | (lam < 0.05 * self.ceiling < np.inf))
         likely[kept] = likely[-1] = False
         columns = np.flatnonzero(likely)
         quota = max(_CANDIDATES, len(self._basis.columns) // 2) // (2 if retrying else 1)
+        quota += np.count_nonzero(self._prices[:, columns].sum(axis=0) == 0)
         if len(columns) > quota:
             loads = pulls[columns] / (prices[columns] + 1e-100)
             columns = columns[np.argpartition(-loads, quota)[:quota]]

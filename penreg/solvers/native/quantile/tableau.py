@@ -15,7 +15,7 @@ from penreg.solvers.native.quantile.kernel import descend
 # A tableau is set up afresh after this many pivots, or updated entries: the one limit sheds
 # round-off, and the other lets Ctrl-C through.
 _MOST_PIVOTS = 1000
-_MOST_UPDATES = 500_000_000
+_MOST_UPDATES = 1_000_000_000
 
 
 class Basis(NamedTuple):
@@ -23,6 +23,15 @@ class Basis(NamedTuple):
 
     columns: Indices
     rows: Indices
+
+    def solve(self, columns: Floats, vectors: Floats) -> Floats:
+        """Return the coefficients that interpolate each of `vectors`, given all of Z'."""
+        square = columns[np.ix_(self.columns, self.rows)]
+        try:
+            return np.linalg.solve(square.T, vectors[:, self.rows].T).T
+        except np.linalg.LinAlgError:
+            message = 'The simplex method met a singular basis. Use solver="cvxpy".'
+            raise ConvergenceError(message) from None
 
 
 class Leg(NamedTuple):
@@ -36,6 +45,11 @@ class Leg(NamedTuple):
     def basis(self, point: int) -> Basis:
         """Return the basis of one point."""
         return Basis(self.active[point].nonzero()[0], self.interpolated[point].nonzero()[0])
+
+    @classmethod
+    def join(cls, legs: list[Leg]) -> Leg:
+        """Return the points of all the legs, in turn."""
+        return legs[0] if len(legs) == 1 else cls(*map(np.concatenate, zip(*legs, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -69,14 +83,12 @@ class Program:
                 *self._tableau(basis), costs, lams[-count:], pivots, work, kinks, *outputs
             )
             leg = Leg(self._cleaned(*values), thetas, bases[:, n:], ~bases[:, :n])
-            if done == len(lams):
-                return leg
             legs.append(Leg(*(part[:done] for part in leg)))
             basis, count = leg.basis(min(done, count - 1)), count - done
             stalled = 0 if done else stalled + pivots
             if stalled > 100 * (n + width):
                 raise ConvergenceError('The simplex method stalled. Use solver="cvxpy".')
-        return Leg(*map(np.concatenate, zip(*legs, strict=True)))
+        return Leg.join(legs)
 
     def _tableau(self, basis: Basis) -> tuple[Floats, Indices, Indices]:
         """Return the table, the basic variables and the idle ones, as `descend` takes them."""
@@ -86,13 +98,8 @@ class Program:
         table[np.arange(size), basis.rows] = 1.0
         table[size:width], table[width:] = self.columns[others], self.responses
         if size:
-            active = self.columns[basis.columns]
-            try:
-                fits = np.linalg.solve(active[:, basis.rows].T, table[:, basis.rows].T).T
-            except np.linalg.LinAlgError:
-                message = 'The simplex method met a singular basis. Use solver="cvxpy".'
-                raise ConvergenceError(message) from None
-            table -= fits @ active
+            fits = basis.solve(self.columns, table)
+            table -= fits @ self.columns[basis.columns]
             table[:, basis.rows] = fits
         basic = np.arange(n)
         basic[basis.rows] = n + basis.columns

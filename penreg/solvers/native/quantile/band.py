@@ -1,0 +1,99 @@
+"""Tall data: pivot only on the rows in a band around the fit (Portnoy and Koenker 1997).
+
+The rows above the band are merged into one, and so are those below. That can only lower the loss,
+and leaves it the same wherever they stay on their sides; so a fit at which they do is optimal.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.solvers.native.quantile.tableau import Basis, Leg, Program
+
+
+def solve_in_bands(program: Program, basis: Basis, lams: Floats) -> Leg:
+    """Return the optimum at each lambda, moving and widening the band until it holds."""
+    width, n = program.columns.shape
+    size = least = max(300, int(0.3 * (n * width) ** (2 / 3)), 4 * width)
+    legs, length, lost = [], 4, False
+    while len(lams):
+        if 2 * size > n:
+            legs.append(program.solve(basis, lams))
+            break
+        residuals = _residuals(program, basis)
+        if lost or (size == least and _is_far(program, residuals, lams[0], size)):
+            basis = _estimate(program, basis, lams[0], size)
+            residuals = _residuals(program, basis)
+        leg, strays = _solve_in_band(program, basis, lams[:length], residuals, size)
+        good = int(np.argmax(np.append(strays, 1) > 0))
+        legs.append(Leg(*(part[:good] for part in leg)))
+        # A point with few strays is a fine centre for the next band.
+        last = good if good < len(strays) and strays[good] < size // 2 else good - 1
+        basis, lost = leg.basis(last) if last >= 0 else basis, last < 0
+        size = least if good else size + size // (2 if lost else 8)
+        lams, length = lams[good:], 2 * length if good == len(strays) else max(good, 1)
+    return Leg.join(legs)
+
+
+def _residuals(program: Program, basis: Basis) -> Floats:
+    """Return the residuals of the jittered y at a vertex."""
+    y, coef = program.responses[1], np.zeros(len(program.columns))
+    coef[basis.columns] = basis.solve(program.columns, y[None])[0]
+    return y - coef @ program.columns
+
+
+def _is_far(program: Program, residuals: Floats, lam: float, size: int) -> bool:
+    """Tell whether some column's pull exceeds its price by more than a sample's would by chance."""
+    theta = np.where(residuals < 0, *program.slopes)
+    excess = np.abs(program.columns @ theta) - program.prices[0] - lam * program.prices[1]
+    return bool(excess.max(initial=0.0) > 2 * np.sqrt(theta @ theta * len(theta) / size))
+
+
+def _estimate(program: Program, basis: Basis, lam: float, size: int) -> Basis:
+    """Return the optimal vertex for a sample of the rows."""
+    sample = np.random.default_rng(size).choice(program.columns.shape[1], size, replace=False)
+    rows = np.union1d(sample, basis.rows)
+    slopes = program.slopes[:, rows]
+    small = replace(
+        program,
+        columns=program.columns[:, rows],
+        responses=program.responses[:, rows],
+        slopes=slopes * (program.slopes[1].sum() / slopes[1].sum()),
+    )
+    found = small.solve(_among(basis, rows), np.array([lam])).basis(0)
+    return Basis(found.columns, rows[found.rows])
+
+
+def _solve_in_band(
+    program: Program, basis: Basis, lams: Floats, residuals: Floats, size: int
+) -> tuple[Leg, Indices]:
+    """Solve on the nearest rows, and count for each point the others that changed sides."""
+    n = len(residuals)
+    rows = np.union1d(np.argpartition(np.abs(residuals), size)[:size], basis.rows)
+    sides = np.where(residuals < 0, -1.0, 1.0)
+    sides[rows] = 0.0
+    members = np.array([sides == side for side in (-1, 1) if (sides == side).any()]).T
+    weights = members * program.slopes[1][:, None]
+    shares = weights / weights.sum(axis=0)
+    small = replace(
+        program,
+        columns=np.hstack([program.columns[:, rows], program.columns @ shares]),
+        responses=np.hstack([program.responses[:, rows], program.responses @ shares]),
+        slopes=np.hstack([program.slopes[:, rows], program.slopes @ members]),
+    )
+    leg, inside = small.solve(_among(basis, rows), lams), len(rows)
+
+    thetas = leg.thetas[:, inside:] @ shares.T
+    interpolated = np.zeros(thetas.shape, dtype=bool)
+    thetas[:, rows], interpolated[:, rows] = leg.thetas[:, :inside], leg.interpolated[:, :inside]
+    margins = (program.responses[0] - leg.coefs @ program.columns) * sides
+    strays = np.count_nonzero(margins < -1e-13 * program.unit, axis=1)
+    strays[leg.interpolated[:, inside:].any(axis=1)] = n  # No vertex of the whole problem.
+    return Leg(leg.coefs, thetas, leg.active, interpolated), strays
+
+
+def _among(basis: Basis, rows: Indices) -> Basis:
+    return Basis(basis.columns, np.searchsorted(rows, basis.rows))
