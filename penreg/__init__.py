@@ -15,6 +15,7 @@ from penreg.model import Model
 from penreg.results.cv import CV
 from penreg.results.fit import Fit
 from penreg.results.path import Path
+from penreg.terms.adaptive import AdaptiveL1, TuningFreeL1
 from penreg.terms.constraint import Constraint
 from penreg.terms.constraints import Bounds
 from penreg.terms.loss import Loss
@@ -32,6 +33,7 @@ __all__ = [
     "L1",
     "L2",
     "Absolute",
+    "AdaptiveL1",
     "Bounds",
     "Compiled",
     "Constraint",
@@ -49,6 +51,7 @@ __all__ = [
     "PenregError",
     "Quantile",
     "Squared",
+    "TuningFreeL1",
     "UnboundedError",
     "UnsupportedError",
     "WeightedL1",

@@ -10,6 +10,7 @@ import numpy as np
 
 from penreg.data.dataset import Dataset
 from penreg.errors import InputError, UnsupportedError
+from penreg.pilot import PilotFits
 from penreg.problem import Problem, Specification
 from penreg.results.fit import Fit
 from penreg.solvers.conic.formulation import Added, Formulation
@@ -37,7 +38,7 @@ class Compiled:
 
     def __init__(self, spec: Specification, data: Dataset, target: float, by_budget: bool) -> None:
         self._spec, self._data, self._by_budget = spec, data, by_budget
-        source = Problem.build(spec, data)
+        source = Problem.build(spec, data, PilotFits(spec, data))
         if reason := ConicSolver.refusal(source):
             raise UnsupportedError(f"This model can't be compiled: {reason}. Use fit or path.")
         held = ~source.movable

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from penreg.data.condense import CrossProducts, cross_products, pool, worth_cond
 from penreg.data.dataset import Dataset
 from penreg.data.folds import Splits
 from penreg.errors import InputError
-from penreg.metrics import Metric
+from penreg.metrics import Metric, choose_metric
 from penreg.parallel import choose_jobs, run_tasks
 from penreg.problem import Specification
 from penreg.results.cv import CV
@@ -34,16 +35,11 @@ class _RowFolds:
     splits: Splits
 
     def training(self, fold: int) -> Dataset:
-        weights, rows = np.zeros(len(self.data.weights)), self.splits.train[fold]
-        weights[rows] = self.data.weights[rows]
-        return replace(self.data, weights=weights, finite=True)
+        return self.data.keeping(self.splits.train[fold])
 
     def error(self, fold: int, tracer: Tracer, solution: Solution, metric: Metric) -> Floats:
-        data, rows, problem = self.data, self.splits.test[fold], tracer.problem
-        eta = problem.design.take(solution.columns, rows).predict(solution.coefs)
-        eta += (solution.intercepts + problem.level)[:, None]
-        if data.offset is not None:
-            eta += data.offset[rows]
+        data, rows = self.data, self.splits.test[fold]
+        eta = tracer.problem.predict_rows(data, rows, solution)
         return metric.score(data.y[rows], eta, data.weights[rows])
 
 
@@ -75,18 +71,24 @@ def cross_validate(
     data: Dataset,
     splits: Splits,
     grid: Grid,
-    metric: Metric,
+    scoring: Any,
     n_jobs: int | None,
 ) -> CV:
     """Score a grid on each fold, extend it if need be, and apply both rules of choice."""
     folds: _RowFolds | _CondensedFolds = _RowFolds(data, splits)
     whole, count = data, len(splits.test)
-    if spec.loss.quadratic and metric.quadratic and _can_condense(data, splits):
+    if (
+        choose_metric(scoring, spec.loss).quadratic
+        and spec.condensable
+        and _can_condense(data, splits)
+    ):
         folds = _CondensedFolds(data, cross_products(data, splits.test), spec.intercept)
         whole = folds.training(None)
         folds = replace(folds, like=whole)
     started = time.perf_counter()
     tracer = Tracer(spec, whole, given=data)
+    loss = tracer.problem.loss  # What it learned from all the data scores every fold.
+    metric = choose_metric(scoring, loss)
     solution, budgets = tracer.solve(grid)
     seconds = count * (time.perf_counter() - started)
     n_jobs = choose_jobs(n_jobs, seconds, threads=tracer.threads)
@@ -122,7 +124,7 @@ def cross_validate(
     order = np.argsort(-solution.lams if budgets is None else budgets, kind="stable")
     best = int(order[np.argmin(mean[order])])
     # Outliers inflate a robust loss's errors at all points alike, and pairing cancels that.
-    leeway = curve.standard_error(errors - errors[:, [best]]) if spec.loss.robust else se[best]
+    leeway = curve.standard_error(errors - errors[:, [best]]) if loss.robust else se[best]
     one_se = int(order[np.argmax((mean <= mean[best] + leeway)[order])])
     at_edge = len(order) > 1 and best in (order[0], order[-1])
     return CV(

@@ -13,7 +13,6 @@ from penreg.data.checks import as_number
 from penreg.data.dataset import Dataset, read_dataset, read_schema
 from penreg.data.folds import split_rows
 from penreg.errors import InputError
-from penreg.metrics import choose_metric
 from penreg.parallel import choose_jobs
 from penreg.problem import Specification
 from penreg.results.cv import CV
@@ -186,7 +185,7 @@ class Model(Specification):
             groups=labels.get("groups"),
             seed=seed,
         )
-        return cross_validate(self, data, splits, grid, choose_metric(metric, self.loss), n_jobs)
+        return cross_validate(self, data, splits, grid, metric, n_jobs)
 
     def compile(
         self,

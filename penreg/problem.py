@@ -13,8 +13,9 @@ from penreg.data.dataset import Dataset
 from penreg.data.design import Design
 from penreg.data.schema import Schema
 from penreg.errors import InfeasibleError, UnboundedError
+from penreg.solution import Solution
 from penreg.terms.constraint import Constraint
-from penreg.terms.context import Context
+from penreg.terms.context import Context, Pilot
 from penreg.terms.loss import Loss
 from penreg.terms.penalty import Budget, Penalty
 from penreg.terms.placed import PlacedPenalty
@@ -33,6 +34,15 @@ class Specification:
     standardize: bool = True
     solver: str = "auto"
     tol: float = 1e-7
+
+    @property
+    def condensable(self) -> bool:
+        """Whether the data's means and cross-products determine the fit."""
+        limited = [term.penalty for term in self.constraints if isinstance(term, Budget)]
+        parts = [
+            part for term in (self.penalty, self.fixed, *limited) if term for part in term.parts
+        ]
+        return bool(self.loss.quadratic) and not any(part.term.needs_rows for part in parts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,10 +71,10 @@ class Problem:
     general: dict[int, Constraint]
 
     @classmethod
-    def build(cls, spec: Specification, data: Dataset) -> Problem:
+    def build(cls, spec: Specification, data: Dataset, pilot: Pilot) -> Problem:
         """Standardize the data and place each term on it."""
         design = Design(data, intercept=spec.intercept, standardize=spec.standardize)
-        (n, p), loss = design.shape, spec.loss
+        (n, p), loss = design.shape, spec.loss.learn(pilot)
         y = data.y[design.rows]
         offset = np.zeros(n) if data.offset is None else data.offset[design.rows]
         level = loss.best_constant(y, offset, design.weights) if spec.intercept else 0.0
@@ -73,7 +83,7 @@ class Problem:
         else:
             offset = offset + level
 
-        context = Context(data.schema, np.arange(p))
+        context = Context(data.schema, np.arange(p), pilot)
         penalty = PlacedPenalty.place(spec.penalty, context, design.scale)
         fixed = PlacedPenalty.place(spec.fixed, context, design.scale)
         held = penalty.excluded | fixed.excluded
@@ -159,6 +169,12 @@ class Problem:
         if not self.loss.of_residual:
             eta += self.offset
         return eta
+
+    def predict_rows(self, data: Dataset, rows: Indices, solution: Solution) -> Floats:
+        """Return eta in the data's units on any rows of the data, such as those held out."""
+        eta = self.design.take(solution.columns, rows).predict(solution.coefs)
+        eta += (solution.intercepts + self.level)[:, None]
+        return eta if data.offset is None else eta + data.offset[rows]
 
     def mean_loss(self, eta: Floats) -> Floats:
         """Return the mean loss for each row of `eta`."""

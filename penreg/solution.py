@@ -27,6 +27,8 @@ class Solution:
         Whether `gaps` are duality gaps, or else scaled optimality residuals.
     multipliers
         Gives, for each point, the multiplier of each constraint. Folds never ask, so it is lazy.
+    local
+        Whether the problem is not convex, so that the points may be only local minima.
     """
 
     columns: Indices
@@ -38,6 +40,7 @@ class Solution:
     solver: str
     dual_bound: bool
     multipliers: Callable[[], list[tuple[Any, ...]]]
+    local: bool = False
 
     def __len__(self) -> int:
         return len(self.lams)
@@ -70,6 +73,7 @@ class Solution:
             solver=", ".join(dict.fromkeys(piece.solver for piece in pieces)),
             dual_bound=all(piece.dual_bound for piece in pieces),
             multipliers=lambda: [entry for piece in pieces for entry in piece.multipliers()],
+            local=any(piece.local for piece in pieces),
         )
 
 

@@ -13,6 +13,7 @@ from penreg.data.checks import as_count, as_grid, as_number, is_sparse
 from penreg.data.condense import cross_products, pool, worth_condensing
 from penreg.data.dataset import Dataset
 from penreg.errors import InputError
+from penreg.pilot import PilotFits
 from penreg.problem import Problem, Specification
 from penreg.results.path import Path
 from penreg.solution import Solution
@@ -70,13 +71,13 @@ class Tracer:
     ) -> None:
         given = given or data
         self._rows, self._has_offset = np.count_nonzero(given.weights), given.offset is not None
-        if condense and spec.loss.quadratic and worth_condensing(data):
+        if condense and spec.condensable and worth_condensing(data):
             data = pool(cross_products(data)).as_rows(data, intercept=spec.intercept)
         # Small products don't wake BLAS's threads, and huge factorizations are best left to them.
         moderate = data.X.size > 20_000 and (min(data.X.shape) <= 2000 or is_sparse(data.X))
         self._cores = own_threads if moderate else nullcontext
         with self._cores():
-            self.problem = Problem.build(spec, data)
+            self.problem = Problem.build(spec, data, PilotFits(spec, data))
         self._route = Route(self.problem)
 
     @property

@@ -72,7 +72,13 @@ class CrossProducts:
         X = rows[:, :-1] + (self.origin[:-1] - shift)
         weights = np.full(size + 1, self.weight / (size + 1))
         return replace(
-            like, X=X, y=rows[:, -1] + self.origin[-1], weights=weights, offset=None, shift=shift
+            like,
+            X=X,
+            y=rows[:, -1] + self.origin[-1],
+            weights=weights,
+            offset=None,
+            shift=shift,
+            condensed=True,
         )
 
 

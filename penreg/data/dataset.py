@@ -1,13 +1,13 @@
 """The one door through which data come in."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from penreg.arrays import Floats, Matrix
+from penreg.arrays import Floats, Indices, Matrix
 from penreg.data.checks import as_labels, as_matrix, as_vector
 from penreg.data.frames import Table, is_frame, is_pandas, is_series
 from penreg.data.schema import Schema
@@ -28,6 +28,13 @@ class Dataset:
     schema: Schema
     shift: Floats | float = 0.0
     finite: bool = False  # Whether X is known to hold no NaN.
+    condensed: bool = False  # Whether the rows only stand in for many more.
+
+    def keeping(self, rows: Indices) -> "Dataset":
+        """Return the same X with weight on some rows only, once X as a whole has been checked."""
+        weights = np.zeros(len(self.weights))
+        weights[rows] = self.weights[rows]
+        return replace(self, weights=weights, finite=True)
 
 
 def read_dataset(

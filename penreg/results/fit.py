@@ -27,6 +27,7 @@ class Origin:
     form: str
     solver: str
     dual_bound: bool
+    local: bool
 
     def predict(
         self, X: Any, offset: Any, columns: Indices | slice, coefs: Floats, intercepts: Any
@@ -66,6 +67,8 @@ class Origin:
         notes = [
             f"{labels[scaled]}: {', '.join(terms)}." for scaled, terms in seen.items() if terms
         ]
+        if self.local:
+            notes.append("Lq with q < 1 is not convex, so this is a local solution.")
         if not self.dual_bound:
             notes.append(
                 "This model has no dual bound, so the gap is a scaled optimality residual."
@@ -115,6 +118,17 @@ class Fit(Summarized):
     def solver(self) -> str:
         """The method that found the fit: "native (...)", or a back end's name."""
         return self._origin.solver
+
+    @property
+    def local(self) -> bool:
+        """Whether the model is not convex, so that a better fit may exist elsewhere."""
+        return self._origin.local
+
+    @property
+    def delta(self) -> float | None:
+        """The delta of the model's Huber loss, given or estimated; None for other losses."""
+        deltas = (getattr(loss, "delta", None) for _, loss in self._origin.spec.loss.parts)
+        return next((delta for delta in deltas if delta is not None), None)
 
     def predict(self, X: Any, *, offset: Any = None) -> Floats:
         """Return the prediction for each row of X. A frame's columns are matched by name."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -70,13 +70,14 @@ class Path(Summarized):
             scaled,
             solution.multipliers(),
             Origin(
-                problem.spec,
+                replace(problem.spec, loss=problem.loss),
                 problem.schema,
                 rows,
                 offset,
                 form,
                 solution.solver,
                 solution.dual_bound,
+                solution.local,
             ),
         )
 
@@ -116,6 +117,11 @@ class Path(Summarized):
     def form(self) -> str:
         """Whether the "penalized" or the "constrained" form was solved."""
         return self._origin.form
+
+    @property
+    def local(self) -> bool:
+        """Whether the model is not convex, so that the fits are local solutions."""
+        return self._origin.local
 
     @cached_property
     def coefs(self) -> Floats:

@@ -13,12 +13,16 @@ from penreg.errors import ConvergenceError, UnsupportedError
 from penreg.problem import Problem
 from penreg.solution import Solution
 from penreg.solvers.base import Solver
+from penreg.solvers.bridge.reweighting import Reweighting
+from penreg.solvers.bridge.thresholding import Thresholding
 from penreg.solvers.conic.solver import ConicSolver
 from penreg.solvers.native.path import NativePath
+from penreg.solvers.native.quantile.solver import QuantilePath
 
 Answer = TypeVar("Answer")
 
-NATIVE_SOLVERS: tuple[type[Solver], ...] = (NativePath,)
+NATIVE_SOLVERS: tuple[type[Solver], ...] = (NativePath, QuantilePath)
+LOCAL_SOLVERS: tuple[type[Solver], ...] = (Thresholding, Reweighting)
 
 # How many typical residuals from the null fit a response may lie before it is pulled in.
 _OUTLYING = 1e3
@@ -27,7 +31,8 @@ _OUTLYING = 1e3
 def candidates(problem: Problem) -> list[type[Solver]]:
     """Return the solvers that the model's `solver` allows and that take the problem, best first."""
     name = problem.spec.solver
-    native = NATIVE_SOLVERS if name in ("auto", "native") else ()
+    convex = all(placed.shrinkage.convex for placed in problem.penalties)
+    native = (NATIVE_SOLVERS if convex else LOCAL_SOLVERS) if name in ("auto", "native") else ()
     allowed = (*native, *(() if name == "native" else (ConicSolver,)))
     refusals = {solver: solver.refusal(problem) for solver in allowed}
     if all(refusals.values()):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,30 @@ from penreg.errors import InputError
 PerColumn = float | Floats | dict[Any, float]
 
 
+class Pilot:
+    """Preliminary fits to the data. This base class stands for having no data."""
+
+    rows = 0
+
+    @property
+    def coef(self) -> Floats:
+        """Rough coefficients, in the data's units."""
+        raise InputError("This term learns from the data, so only a Model can use it.")
+
+    @property
+    def residual_scale(self) -> float:
+        """A robust estimate of the residuals' standard deviation."""
+        raise InputError("This term learns from the data, so only a Model can use it.")
+
+
 @dataclass(frozen=True)
 class Context:
-    """The columns that a term applies to."""
+    """The columns that a term applies to. The term sees their coefficients times `unit`."""
 
     schema: Schema
     columns: Indices
+    pilot: Pilot = field(default_factory=Pilot)
+    unit: Floats | float = 1.0
 
     @classmethod
     def unnamed(cls, size: int) -> Context:

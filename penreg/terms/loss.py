@@ -11,6 +11,7 @@ import numpy as np
 from penreg.arrays import Floats
 from penreg.data.checks import as_number
 from penreg.errors import InputError, UnboundedError
+from penreg.terms.context import Pilot
 from penreg.terms.term import Term, multiple_of
 
 if TYPE_CHECKING:
@@ -28,10 +29,16 @@ class Loss(Term):
     of_residual = False
     #: The factor c where the loss is c r² / 2.
     quadratic: float | None = None
+    #: Whether adding a constant to eta changes nothing, so that columns are centred for free.
+    centred = False
 
     @abstractmethod
     def expression(self, y: Floats, eta: cp.Expression) -> cp.Expression:
         """Return the loss in CVXPY, with one entry for each row."""
+
+    def learn(self, pilot: Pilot) -> Loss:
+        """Return the loss with any setting that depends on the data filled in."""
+        return self
 
     def value(self, y: Floats, eta: Floats) -> Floats:
         """Return the loss of each row."""
@@ -179,6 +186,9 @@ class LossSum(Loss):
 
     def expression(self, y: Floats, eta: cp.Expression) -> cp.Expression:
         return self._sum(lambda loss: loss.expression(y, eta))
+
+    def learn(self, pilot: Pilot) -> Loss:
+        return LossSum(tuple((multiple, loss.learn(pilot)) for multiple, loss in self.parts))
 
     def weighted_sum(self, y: Floats, eta: cp.Expression, weights: Floats) -> cp.Expression:
         return self._sum(lambda loss: loss.weighted_sum(y, eta, weights))

@@ -9,6 +9,7 @@ import numpy as np
 from penreg.arrays import Floats
 from penreg.data.checks import as_number
 from penreg.errors import InputError
+from penreg.terms.context import Pilot
 from penreg.terms.loss import Loss
 
 if TYPE_CHECKING:
@@ -125,14 +126,18 @@ class Huber(Loss):
 
     Parameters
     ----------
-    delta : float
-        Where the loss turns linear, in the units of y.
+    delta : float, optional
+        Where the loss turns linear, in the units of y. By default it is 1.345 times a robust scale
+        of the residuals, which keeps 95% of the efficiency of least squares under normal errors.
     """
 
     of_residual = True
 
-    def __init__(self, delta: float) -> None:
-        self.delta = as_number(delta, "Huber's delta", positive=True)
+    def __init__(self, delta: float | None = None) -> None:
+        self.delta = None if delta is None else as_number(delta, "Huber's delta", positive=True)
+
+    def learn(self, pilot: Pilot) -> Loss:
+        return self if self.delta else Huber(1.345 * pilot.residual_scale)
 
     def expression(self, y: Floats, eta: cp.Expression) -> cp.Expression:
         import cvxpy as cp
@@ -159,6 +164,8 @@ class Huber(Loss):
 
     @property
     def score_range(self) -> tuple[float, float]:
+        if self.delta is None:
+            raise InputError("Huber() gets its delta from the data, so only a Model can use it.")
         return -self.delta, self.delta
 
     def in_units(self, unit: float) -> Loss:

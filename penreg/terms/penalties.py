@@ -33,13 +33,12 @@ class Lq(ShrinkagePenalty):
     Parameters
     ----------
     q : float
-        The exponent, at least 1.
+        The exponent, above 0. Below 1 the penalty is not convex: it selects harder than the lasso,
+        and a fit is a local solution.
     """
 
     def __init__(self, q: float) -> None:
         self.q = as_number(q, "Lq's q", positive=True)
-        if self.q < 1:
-            raise InputError(f"Lq's q must be at least 1; got {q}.")
 
     def shrinkage(self, size: int) -> Shrinkage:
         return Shrinkage(size, {self.q: np.ones(size)})

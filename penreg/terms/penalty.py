@@ -25,6 +25,8 @@ class Penalty(Term):
 
     #: Whether the term sees the standardized coefficients, or else those in the data's units.
     sees_scaled = False
+    #: Whether `prepare` asks for more of the data than their cross-products.
+    needs_rows = False
 
     @abstractmethod
     def expression(self, beta: cp.Expression) -> cp.Expression:

@@ -46,7 +46,9 @@ class PlacedPenalty:
             seen = context.narrowed(part.within)
             if part.factor == 0 or seen.size == 0:
                 continue
-            term = part.term.prepare(seen)
+            term = part.term.prepare(
+                replace(seen, unit=scale[seen.columns]) if part.sees_scaled else seen
+            )
             view = np.ones(seen.size) if part.sees_scaled else 1 / scale[seen.columns]
             shrinkage = term.shrinkage(seen.size)
             if shrinkage is not None and (shrinkage.groups is None or np.ptp(view) == 0):

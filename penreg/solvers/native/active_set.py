@@ -16,6 +16,7 @@ class ActiveSet(Engine):
     """Greedy coordinate descent with an exact finish; see `active_set_kernel`."""
 
     name = "active set"
+    keeps_gram = takes_shifts = True
 
     def __init__(self) -> None:
         self._state = _allocate(0)
@@ -41,16 +42,20 @@ class ActiveSet(Engine):
             raise OutgrownError("the active set is too large for a Gram matrix")
         self._absorb(squares)
         weighted = squares.responses * squares.weights
-        if squares.responses is not self._responses:
-            self._responses, self._linears = squares.responses, np.empty((len(weighted), 0))
-        fresh = squares.block.take(slice(self._linears.shape[1], None)).correlate(weighted)
-        self._linears = linears = np.ascontiguousarray(np.hstack([self._linears, fresh]))
+        if starts.gradients is not None:
+            size = len(squares.block)
+            linears = starts.gradients + starts.coefs @ self._state.gram[:size, :size]
+        else:
+            if squares.responses is not self._responses:
+                self._responses, self._linears = squares.responses, np.empty((len(weighted), 0))
+            fresh = squares.block.take(slice(self._linears.shape[1], None)).correlate(weighted)
+            self._linears = linears = np.hstack([self._linears, fresh])
         scale = float(np.sqrt(weighted[0] @ squares.responses[0]))
         coefs, lams = np.empty((len(leg.targets), len(squares.block))), np.empty(len(leg.targets))
         coefs[: len(linears)], lams[: len(linears)] = starts.coefs, starts.lams
         reached = kernels.trace(
             self._state,
-            linears,
+            np.ascontiguousarray(linears),
             scale,
             leg.targets,
             leg.by_budget,

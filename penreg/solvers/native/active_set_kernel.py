@@ -23,7 +23,7 @@ Four = tuple[float, float, float, float]
 _JITTER = 1e-13
 _TOLERANCE = 2e-15
 _BATCH = 16
-_MAX_ROUNDS = 2000
+_MAX_ROUNDS = 5000
 _FREE_STEERING_ROUNDS = 8
 
 # Rows of `terms`, which the caller fills.
@@ -91,7 +91,7 @@ def _eliminate(factor: Floats, x: Floats, first: int, last: int) -> None:
 @subkernel
 def _solve(factor: Floats, x: Floats) -> None:
     """Overwrite x with (U'U)⁻¹ x."""
-    _eliminate(factor, x, np.intp(0), len(x))
+    _eliminate(factor, x, 0, len(x))
     for i in range(len(x) - 1, -1, -1):
         x[i] = (x[i] - _dot(x[i + 1 :], factor[i, i + 1 :])) / factor[i, i]
 
@@ -214,7 +214,8 @@ def _admit(state: State, tolerance: float) -> int:
             violation = change * (work[ROOT, j] + work[RIDGE, j] / work[ROOT, j])
             if violation > longest:
                 best, longest = k, violation
-        if best < 0:
+        # Those admitted late in a round would mostly be dropped again.
+        if best < 0 or admitted == _BATCH:
             return admitted
         j, candidates[best] = candidates[best], candidates[admitted]
         _move(state, j, _coordinate_minimum(work, terms, j))

@@ -99,6 +99,7 @@ class Descent(PointwiseEngine):
     """It needs no more memory than the columns take, but crawls where they are correlated."""
 
     name = "coordinate descent"
+    takes_shifts = True
 
     def __init__(self) -> None:
         self._sweeper: Sweeper | None = None

@@ -5,6 +5,8 @@ is b(r) = prox(c + sigma A'r) at the root of r - y + A b(r). That has n unknowns
 coefficients are non-zero, and the Jacobian I + A J A' is never singular. Moving c to each answer
 converges very fast when sigma is large (the semismooth Newton augmented Lagrangian method of Li,
 Sun and Toh).
+
+For a high power, b(r) has a sharp cusp while h itself is smooth, so steps on b go first.
 """
 
 from __future__ import annotations
@@ -21,8 +23,12 @@ from penreg.problem import Problem
 from penreg.solvers.native.engine import LARGEST_DENSE_SYSTEM, LeastSquares, OutgrownError
 from penreg.solvers.native.pointwise import PointwiseEngine, optimality_error
 from penreg.solvers.native.proximal import Proximal, RootJacobian
+from penreg.terms.shrinkage import Shrinkage
 
 _MOST_STEPS = 400
+_MOST_PRIMAL_STEPS = 60
+_BOLDEST = 1e6
+_STEEP = 4  # The power beyond which Newton's method does better on b than on r.
 
 
 class _Trial(NamedTuple):
@@ -56,10 +62,24 @@ class DualNewton(PointwiseEngine):
         design, target = self._condensed(squares, y)
         shrinkage = squares.fixed + squares.penalty.times(lam)
         length = float(np.sqrt(y**2 @ squares.weights)) or 1.0
+        units = length * self._norms
+
+        def optimal(coef: Floats, gradient: Floats) -> bool:
+            standard = units, accuracy / 10, length**2
+            return bool(optimality_error(shrinkage, squares, coef, gradient, *standard) <= 1)
+
+        unbounded = np.isinf(squares.lower).all() and np.isinf(squares.upper).all()
+        powers = [q for q, weights in shrinkage.powers.items() if weights.any()]
+        steep = min(powers, default=1) >= 2 and max(powers) > _STEEP
+        if steep and unbounded and shrinkage.groups is None:
+            start, solved = self._descend(design, target, shrinkage, start, optimal)
+            if solved:
+                return start
         centre, residual = start, target - design.predict(start)
         gradient, steps = design.correlate(residual), 0
-        curved = sum(w for q, w in shrinkage.curved.items() if q <= 2) > np.zeros(len(start))
-        boldness = 1e6 if curved.all() else 100.0
+        mild = _STEEP if start.any() else 2
+        curved = sum(w for q, w in shrinkage.curved.items() if q <= mild) > np.zeros(len(start))
+        boldness = _BOLDEST if curved.all() else 100.0
         while True:
             # Round-off in b is sigma times that in A'r, so sigma can grow as the residual shrinks.
             sigma = boldness * length / max(float(np.linalg.norm(residual)), 1e-12 * length)
@@ -76,13 +96,7 @@ class DualNewton(PointwiseEngine):
                 misfit = target - design.predict(now.coef) - now.residual
                 if inner:
                     exact = now.gradient + design.correlate(misfit)
-                    units = length * self._norms
-                    if (
-                        optimality_error(
-                            shrinkage, squares, now.coef, exact, units, accuracy / 10, length**2
-                        )
-                        <= 1
-                    ):
+                    if optimal(now.coef, exact):
                         return now.coef
                     pulled = np.linalg.norm((now.coef - centre) / prox.sigma)
                     if np.linalg.norm(exact - now.gradient) <= 0.5 * pulled:
@@ -91,8 +105,8 @@ class DualNewton(PointwiseEngine):
                 turn, share = design.correlate(move), 1.0
                 while True:
                     new = trial(now.residual + share * move, now.gradient + share * turn)
-                    rise = new.value - now.value + 1e-4 * share * (misfit @ move)
-                    if rise <= 1e-14 * (length**2 + abs(now.value)) or share < 1e-12:
+                    rise = new.value - now.value + 0.2 * share * (misfit @ move)
+                    if rise <= 1e-14 * (length**2 + abs(now.value)) or not share > 1e-12:
                         break
                     # The minimum of the parabola through what is known, kept from extremes.
                     slope = share * (misfit @ move)
@@ -101,13 +115,53 @@ class DualNewton(PointwiseEngine):
             else:
                 raise OutgrownError("Newton's method did not converge")
             centre, residual, gradient = now.coef, now.residual, now.gradient
-            boldness = min(30 * boldness, 1e6)
+            boldness = min(30 * boldness, _BOLDEST)
 
-    def _newton_step(self, root: RootJacobian, design: Block, misfit: Floats) -> Floats:
+    def _descend(
+        self,
+        design: Block,
+        target: Floats,
+        shrinkage: Shrinkage,
+        coef: Floats,
+        optimal: Callable[[Floats, Floats], bool],
+    ) -> tuple[Floats, bool]:
+        """Take Newton steps on b; return the last point, and whether it is optimal."""
+        free = np.full(len(coef), np.inf)
+        residual = target - design.predict(coef)
+        value = residual @ residual / 2 + shrinkage.value(coef)
+        for _ in range(_MOST_PRIMAL_STEPS):
+            stop_if_abandoned()
+            gradient = design.correlate(residual)
+            if optimal(coef, gradient):
+                return coef, True
+            sigma = _BOLDEST * np.linalg.norm(target) / (np.linalg.norm(residual) + 1e-300)
+            prox = Proximal(shrinkage, min(sigma, 1e18), self._norms, -free, free)
+            root, slope = prox.root_jacobian(coef), shrinkage.smooth_gradient(coef)
+            # By Woodbury's identity, the step's system in b is the same one in r.
+            give, unmet = root.diagonal**2, gradient - slope
+            change = self._newton_step(root, design, design.predict(give * unmet), exact=True)
+            turn = unmet - design.correlate(change)
+            for share in 0.5 ** np.arange(12):
+                # Where h is flat the step overshoots, so stop where h's slope meets the new pull.
+                straight = share * give * turn
+                bent = prox(coef + prox.sigma * (slope + share * turn)) - coef
+                trial = coef + np.where(np.abs(bent) < 0.5 * np.abs(straight), bent, straight)
+                left = target - design.predict(trial)
+                new = left @ left / 2 + shrinkage.value(trial)
+                if new <= value * (1 + 1e-13):
+                    break
+            else:
+                break
+            coef, residual, value = trial, left, new
+        return coef, False
+
+    def _newton_step(
+        self, root: RootJacobian, design: Block, misfit: Floats, *, exact: bool = False
+    ) -> Floats:
         """Return (I + A J A')⁻¹ misfit. While an old factor preconditions well, none is made."""
         rows = design.values if len(root.on) == len(design) else design.values[root.on]
-        worthwhile = min(rows.shape) // 20
-        if self._precondition is not None and worthwhile > 4:
+        worthwhile = min(rows.shape) // 14
+        if self._precondition is not None and worthwhile > 4 and not exact:
             move = _conjugate_gradients(
                 lambda v: v + root(root((rows @ v)[:, None]))[:, 0] @ rows,
                 self._precondition,

@@ -48,17 +48,23 @@ class Points(NamedTuple):
     """Coefficients on the working set, one row for each lambda.
 
     The first `reached` rows meet their targets. If none does, the one row is at the leg's floor.
+    Starts may come with `gradients`, Z'W(y - Z b).
     """
 
     coefs: Floats
     lams: Floats
     reached: int = 0
+    gradients: Floats | None = None
 
 
 class Engine(ABC):
     """A method for penalized least squares. Between calls, columns are only ever appended."""
 
     name: str
+    #: Whether it works on the Gram matrix, so that gradients can stand in for the responses.
+    keeps_gram = False
+    #: Whether it stays quick with a further column for each row.
+    takes_shifts = False
 
     @classmethod
     @abstractmethod

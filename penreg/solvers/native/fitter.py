@@ -44,10 +44,5 @@ class Fitter:
     def fit(self, working: WorkingSet, start: Fitted, leg: Leg) -> tuple[Fitted, int]:
         """Return the points of a leg and how many met their targets."""
         squares = replace(working.squares, weights=self._weights)
-        coefs, lams, reached = self.engine.trace(squares, Points(start.coefs, start.lams), leg)
+        coefs, lams, reached = self.engine.trace(squares, Points(start.coefs, start.lams), leg)[:3]
         return Fitted(coefs, np.zeros(len(lams)), lams), reached
-
-
-def fitter_for(problem: Problem, engine: Engine) -> Fitter:
-    """Return the way to fit the problem's loss with an engine."""
-    return Fitter(problem, engine)

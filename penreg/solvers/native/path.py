@@ -20,8 +20,7 @@ from penreg.solvers.native.engine import Engine
 from penreg.solvers.native.fitter import Fitted
 from penreg.solvers.native.scout import Sighting
 from penreg.solvers.native.spectral import Spectral
-from penreg.solvers.native.walker import Summit, Walker
-from penreg.solvers.native.working_set import WorkingSet
+from penreg.solvers.native.walker import Stretch, Walker
 from penreg.solvers.optimality import box_multipliers, top_lam
 
 _CERTIFIED_AT_ONCE = 1 << 16  # Entries of eta: enough to vectorize, few enough to stay in cache.
@@ -32,8 +31,8 @@ class NativePath(Solver):
 
     @classmethod
     def refusal(cls, problem: Problem) -> str | None:
-        if not problem.loss.quadratic:
-            return f"{problem.loss!r} is not a multiple of Squared()"
+        if not problem.loss.smooth:
+            return f"{problem.loss!r} does not offer two derivatives"
         if problem.budgets or problem.general:
             return "it takes no constraints other than Bounds"
         for placed in problem.penalties:
@@ -44,7 +43,7 @@ class NativePath(Solver):
         return None
 
     def top(self) -> float:
-        return self._summit.sighting.lam
+        return self._summit[1].lam
 
     def penalized(self, lams: Floats) -> Solution:
         return self._solve(lams, by_budget=False, idle=int((lams >= self.top()).sum()))
@@ -54,7 +53,8 @@ class NativePath(Solver):
         return self._solve(budgets, by_budget=True, idle=idle if self.top() else len(budgets))
 
     @cached_property
-    def _summit(self) -> Summit:
+    def _summit(self) -> tuple[Stretch, Sighting]:
+        """The solution at the top of the path, and its gradient."""
         problem = self.problem
         columns, coef, intercept = np.empty(0, dtype=np.intp), np.empty(0), 0.0
         eta, shrinks = problem.offset, problem.penalty.shrinkage.support.any()
@@ -65,7 +65,11 @@ class NativePath(Solver):
             eta = problem.predictor(problem.design.take(columns), coef, np.array(intercept))
         gradient = self._gradients(eta[None])[0]
         top = top_lam(problem, gradient) if shrinks else 0.0
-        return Summit(columns, coef, intercept, Sighting(top, problem.dual(eta), gradient))
+        if not shrinks:
+            columns = np.flatnonzero(problem.origin)
+            coef = problem.origin[columns]
+        point = Fitted(coef[None], np.array([intercept]), np.array([top]))
+        return Stretch(columns, point), Sighting(top, problem.dual(eta), gradient)
 
     def _gradients(self, eta: Floats) -> Floats:
         return self.problem.design.correlate(self.problem.dual(eta))
@@ -79,37 +83,35 @@ class NativePath(Solver):
 
     @cached_property
     def _walker(self) -> Walker:
-        return Walker(self.problem, self._summit, _engines(self.problem))
+        return Walker(self.problem, *self._summit, _engines(self.problem))
 
     def _trace(self, targets: Floats, by_budget: bool, idle: int) -> Solution:
         """Trace with each engine in turn, until the points pass their certificate."""
         walker = self._walker
-        resting = walker.summit.take(np.zeros(idle, dtype=np.intp))
+        resting = self._summit[0].take(np.zeros(idle, dtype=np.intp))
         if not by_budget:
-            resting.lams[:] = targets[:idle]
+            resting.fitted.lams[:] = targets[:idle]
         while True:
             legs, names = (
                 walker.walk(targets[idle:], by_budget) if idle < len(targets) else ([], [])
             )
-            pad = walker.working.pad
-            fitted = Fitted.join([leg._replace(coefs=pad(leg.coefs)) for leg in (resting, *legs)])
             try:
-                return self._certify(walker.working, fitted, targets if by_budget else None, names)
+                return self._certify([resting, *legs], targets if by_budget else None, names)
             except ConvergenceError:
-                if not (legs and walker.has_next_engine):
+                if not (legs and walker.next_engine()):
                     raise
-                walker.next_engine()
 
-    def _certify(
-        self, working: WorkingSet, fitted: Fitted, budgets: Floats | None, names: list[str]
-    ) -> Solution:
-        problem, count = self.problem, len(fitted.lams)
-        used = fitted.coefs.any(axis=0)
-        # The passes over X have shown that no column is pulled from zero but the strained ones.
-        needed = np.flatnonzero(used | working.strained[working.columns])
-        columns, block, coefs = working.columns, working.block, fitted.coefs
-        if len(needed) < len(columns) and not working.complete:
-            columns, block, coefs = columns[needed], block.take(needed), coefs[:, needed]
+    def _certify(self, legs: list[Stretch], budgets: Floats | None, names: list[str]) -> Solution:
+        problem, working = self.problem, self._walker.working
+        columns, block = working.columns, working.block
+        if not working.complete:
+            # The scout has shown that no column is pulled from zero but the strained ones.
+            needed = working.strained.copy()
+            needed[np.concatenate([leg.used for leg in legs])] = True
+            columns = np.flatnonzero(needed)
+            block = problem.design.take(columns)
+        fitted = Fitted.join([leg.on(columns, len(problem.origin)) for leg in legs])
+        coefs, count, used = fitted.coefs, len(fitted.lams), fitted.coefs.any(axis=0)
         losses, gaps = np.empty(count), np.zeros(count)
         moving = np.isfinite(fitted.lams)  # An infinite lambda leaves one feasible point.
         lams = np.where(moving, fitted.lams, 0.0)
@@ -121,7 +123,7 @@ class NativePath(Solver):
             point = shrinkage, coefs[chunk], eta, problem.dual(eta)
             gaps[chunk] = moving[chunk] * relative_gaps(problem, columns, block, *point)
         if budgets is not None:
-            unspent = budgets - working.squares.penalty.value(fitted.coefs)
+            unspent = budgets - problem.penalty.value(columns, coefs)
             waste = lams * np.abs(unspent) / problem.loss_unit
             gaps += np.where(unspent < -1e-9 * budgets, np.inf, waste)
         if not gaps.max() <= problem.spec.tol:
@@ -130,9 +132,9 @@ class NativePath(Solver):
                 f"The native solver reached a gap of {gaps[worst]:.1e} at lambda = "
                 f"{fitted.lams[worst]:g}, short of tol = {problem.spec.tol:g}. Raise tol."
             )
-        certified = fitted._replace(coefs=coefs, lams=lams)
+        certified = fitted._replace(lams=lams)
         return Solution(
-            working.columns if used.all() else working.columns[used],
+            columns if used.all() else columns[used],
             fitted.coefs if used.all() else fitted.coefs[:, used],
             fitted.intercepts,
             fitted.lams,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections import deque
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from penreg.arrays import Floats
 from penreg.solvers.native.engine import Engine, LeastSquares, Leg, OutgrownError, Points
 from penreg.solvers.optimality import mismatch, pressure
 from penreg.terms.shrinkage import Shrinkage
+
+_MOST_NODES = 7  # Of the polynomial that forecasts a smooth path.
 
 
 class PointwiseEngine(Engine):
@@ -39,7 +42,11 @@ class PointwiseEngine(Engine):
 
 
 class _Walk:
-    """Solutions for one response, each started on the line through the two before."""
+    """Solutions for one response, each started where those before it point.
+
+    A path with kinks is continued along a line. A smooth one is continued by a polynomial in
+    log lambda, which usually leaves one Newton step to take.
+    """
 
     def __init__(
         self,
@@ -54,6 +61,24 @@ class _Walk:
         self._y = squares.responses[point]
         self.lam, self.coef = float(lam), coef
         self._old_lam, self._old_coef, self._solved = self.lam, coef, False
+        total = squares.fixed + squares.penalty
+        self._kinked = total.weights(1) + total.group_weights > 0
+        self._smooth = not self._kinked.any() and np.isinf([squares.lower, squares.upper]).all()
+        self._trail: deque[tuple[float, float, Floats]] = deque(maxlen=5 * _MOST_NODES)
+        if not coef.any() and max(squares.penalty.powers, default=1) > 2:
+            self.lam = self._old_lam = max(self.lam, self._lam_of_small_fit())
+
+    def _lam_of_small_fit(self) -> float:
+        """Return a lambda at which the fit is a third of y. High powers need a far larger one."""
+        squares, q = self._squares, max(self._squares.penalty.powers)
+        weights, pulls = (
+            squares.penalty.weights(q),
+            squares.block.correlate(squares.weights * self._y),
+        )
+        ratio = np.divide(pulls, q * weights, out=np.zeros(len(pulls)), where=weights > 0)
+        fit = squares.block.predict(np.sign(ratio) * np.abs(ratio) ** (1 / (q - 1)))
+        share = np.sqrt(fit**2 @ squares.weights / (self._y**2 @ squares.weights + 1e-300))
+        return float(np.exp(min((q - 1) * np.log(3 * share + 1e-300), 600.0)))
 
     def descend(self, lam: float) -> bool:
         """Go to `lam` in moderate steps, or to the floor; tell whether `lam` was reached."""
@@ -101,19 +126,54 @@ class _Walk:
             lam = self.lam - over * run / rise
         else:
             lam = self.lam * (0.97 if run == 0 else 0.25) ** -np.sign(over)
+        spent = float(spend(self.coef))
+        if len(self._trail) > 1 and min(spent, spent - over, self.lam) > 0:
+            known = [(np.log(used), np.array([log])) for log, used, _ in self._trail if used > 0]
+            curved = float(np.exp(min(_forecast(known, np.log(spent - over))[0], 700.0)))
+            lam = curved if (curved - self.lam) * over > 0 else lam
         if self.lam <= leg.tiny and over < 0:
             return leg.floor
         return max(min(lam, 4 * self.lam), 0.25 * self.lam, leg.floor) or leg.tiny
 
     def _step(self, lam: float, accuracy: float = 0.0) -> None:
         start, squares = self.coef, self._squares
-        if self.lam != self._old_lam:
+        if len(self._trail) > 1 and lam > 0 and self.lam > 0:
+            ahead = _forecast([(log, coef) for log, _, coef in self._trail], np.log(lam))
+            start = np.clip(ahead, squares.lower, squares.upper)
+        elif self.lam != self._old_lam:
             ratio = np.clip((lam - self.lam) / (self.lam - self._old_lam), -1.0, 1.5)
             ahead = start + ratio * (start - self._old_coef)
-            start = np.clip(np.where(ahead * start > 0, ahead, 0.0), squares.lower, squares.upper)
+            ahead[self._kinked & (ahead * start <= 0)] = 0.0
+            start = np.clip(ahead, squares.lower, squares.upper)
         coef = self._engine.minimize(squares, self._y, start, lam, accuracy or self._leg.accuracy)
         self._old_lam, self._old_coef = self.lam, self.coef
         self.lam, self.coef, self._solved = lam, coef, True
+        if self._smooth and lam > 0:
+            self._trail.append((np.log(lam), float(squares.penalty.value(coef)), coef))
+
+
+def _forecast(known: list[tuple[float, Floats]], x: float) -> Floats:
+    """Return the value at x of a polynomial through the nearest known points.
+
+    Terms of Newton's form are added for as long as they shrink. Points that crowd a nearer one are
+    passed over, since they would magnify its error.
+    """
+    (node, value), *others = sorted(known, key=lambda point: abs(point[0] - x))
+    nodes, differences, factor, last = [node], [value], 1.0, np.inf
+    for node, further in others:
+        if min(abs(node - near) for near in nodes) <= 0.1 * abs(node - x):
+            continue
+        row = [further]
+        for near, difference in zip(reversed(nodes), differences, strict=True):
+            row.append((row[-1] - difference) / (node - near))
+        factor *= x - nodes[-1]
+        term = factor * row[-1]
+        if not (size := term @ term) < last:
+            break
+        nodes, differences, value, last = [*nodes, node], row, value + term, size
+        if len(nodes) == _MOST_NODES:
+            break
+    return value
 
 
 def optimality_error(
@@ -124,21 +184,27 @@ def optimality_error(
     units: Floats,
     accuracy: float,
     null_loss: float,
+    linear_loss: float = 0.0,
 ) -> Floats:
     """Return each point's worst violation of optimality, over what a gap of `accuracy` allows.
 
-    A relative violation v costs about v (2 g'b + v null_loss) of gap. `units` is the gradient's
-    size at the null fit.
+    A relative violation v costs about v (2 g'b + linear_loss + v null_loss) of gap, where
+    `linear_loss` is the part in a robust loss's tails. `units` is the null fit's gradient's size.
     """
     movable = coefs
     if np.isfinite(squares.lower).any() or np.isfinite(squares.upper).any():
         gradient = gradient - pressure(shrinkage, coefs, gradient, squares.lower, squares.upper)
         movable = coefs * ((squares.lower < coefs) & (coefs < squares.upper))
     effort = np.abs(np.einsum("...j,...j", gradient, movable))[..., None]
-    allowed = 0.5 * accuracy / (2 * effort + np.sqrt(accuracy * null_loss))
+    allowed = 0.5 * accuracy / (2 * effort + linear_loss + np.sqrt(accuracy * null_loss))
     slopes = shrinkage.weights(1) + shrinkage.group_weights
     if shrinkage.curved:
-        slopes = slopes + np.abs(shrinkage.smooth_gradient(coefs))
+        # A curve's slope passes through zero, so it is held to the typical slope if that is more.
+        smooth = np.abs(shrinkage.smooth_gradient(coefs))
+        total = (smooth * (movable != 0)).sum(axis=-1, keepdims=True)
+        typical = total / (units.sum(axis=-1, keepdims=True) + 1e-300)
+        curved = (sum(shrinkage.curved.values()) > 0) & (slopes == 0)
+        slopes = slopes + np.maximum(smooth, curved * typical * units)
     # Without a kink to be measured against, a violation is held to a share of the typical gradient.
     kinked = shrinkage.weights(1) + shrinkage.group_weights > 0
     least = np.where(kinked, 1e-14, max(1e-3 * accuracy / null_loss, 1e-14)) * units

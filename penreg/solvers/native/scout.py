@@ -97,6 +97,13 @@ class Scout:
             self._last = seen
         return good
 
+    def nearly_active(self) -> Indices:
+        """Return the working columns that were last seen close to leaving zero."""
+        columns = self._working.columns
+        return columns[
+            self._excess(self._last.gradient[columns], 0.9 * self._last.lam, columns) > 0
+        ]
+
     def _choose_sightings(self, thetas: Floats, lams: Floats) -> tuple[Indices, float]:
         """Return the points to pass over X for, and how far theta strays from their chords."""
         problem, last, count = self._problem, self._last, len(lams)
@@ -122,7 +129,8 @@ class Scout:
     def _quota(self) -> int:
         """The most columns to add at once."""
         size = len(self._working)
-        return max(100, 2 * size if self._problem.design.sparse else size // 2)
+        design = self._problem.design
+        return max(100, 2 * size if design.sparse else size // 2)
 
     def _excess(
         self,

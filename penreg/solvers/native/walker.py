@@ -11,7 +11,9 @@ from penreg.errors import ConvergenceError
 from penreg.parallel import stop_if_abandoned
 from penreg.problem import Problem
 from penreg.solvers.native.engine import Engine, Leg, OutgrownError
-from penreg.solvers.native.fitter import Fitted, fitter_for
+from penreg.solvers.native.fitter import Fitted, Fitter
+from penreg.solvers.native.mean_shift import MeanShift
+from penreg.solvers.native.reweighting import Reweighting
 from penreg.solvers.native.scout import Scout, Sighting
 from penreg.solvers.native.working_set import WorkingSet
 
@@ -20,47 +22,64 @@ _LONGEST_LEG = 32
 _STRIDE = 0.5
 
 
-class Summit(NamedTuple):
-    """The solution at the top of the path."""
+class Stretch(NamedTuple):
+    """Points of a path, which are zero outside `columns`."""
 
     columns: Indices
-    coef: Floats
-    intercept: float
-    sighting: Sighting
+    fitted: Fitted
+
+    def take(self, points: Indices | slice) -> Stretch:
+        """Return some of the points."""
+        return Stretch(self.columns, self.fitted.take(points))
+
+    @property
+    def used(self) -> Indices:
+        """The columns that are non-zero at any point."""
+        return self.columns[self.fitted.coefs.any(axis=0)]
+
+    def on(self, columns: Indices, size: int) -> Fitted:
+        """Return the points on other columns, out of `size`, which include those used."""
+        if len(columns) == len(self.columns) and (columns == self.columns).all():
+            return self.fitted
+        places = np.full(size, len(columns))
+        places[columns] = np.arange(len(columns))
+        coefs = np.zeros((len(self.fitted.lams), len(columns) + 1))
+        coefs[:, places[self.columns]] = self.fitted.coefs
+        return self.fitted._replace(coefs=np.ascontiguousarray(coefs[:, :-1]))
 
 
 class Walker:
-    """A place on a problem's path, and the working set and engine that brought it there."""
+    """A place on a problem's path, and the working set and engine that brought it there.
 
-    def __init__(self, problem: Problem, summit: Summit, engines: list[type[Engine]]) -> None:
+    It starts at the `summit`, the solution at the top of the path.
+    """
+
+    _here: Stretch
+    _lam: float
+    _scout: Scout
+
+    def __init__(
+        self, problem: Problem, summit: Stretch, view: Sighting, engines: list[type[Engine]]
+    ) -> None:
         self.problem, self._engines = problem, list(engines)
+        self._summit, self._view = summit, view
         self.working = WorkingSet(problem, summit.columns)
-        start = problem.origin.copy()
-        start[summit.columns] = summit.coef
-        self.summit = Fitted(
-            start[self.working.columns][None],
-            np.array([summit.intercept]),
-            np.array([summit.sighting.lam]),
-        )
-        self._first_sighting = summit.sighting
-        self.next_engine()
-
-    def next_engine(self) -> None:
-        """Change to the next engine, and go back to the top."""
-        self._fitter = fitter_for(self.problem, self._engines.pop(0)())
+        self._fitter = _fitter_for(problem, self._engines[0]())
         self._rewind()
 
-    @property
-    def has_next_engine(self) -> bool:
-        """Whether any engine is still untried."""
-        return bool(self._engines)
+    def next_engine(self) -> bool:
+        """Change to the next engine, and tell whether there was one."""
+        if len(self._engines) == 1:
+            return False
+        del self._engines[0]
+        self._fitter = _fitter_for(self.problem, self._engines[0]())
+        return True
 
-    def walk(self, targets: Floats, by_budget: bool) -> tuple[list[Fitted], list[str]]:
+    def walk(self, targets: Floats, by_budget: bool) -> tuple[list[Stretch], list[str]]:
         """Go through the targets, and return the legs and the names of the engines used."""
-        problem, working = self.problem, self.working
+        problem, working, top = self.problem, self.working, self._view.lam
         if by_budget or targets[0] > 10 * self._lam:
             self._rewind()
-        top = self.summit.lams[0]
         if np.isinf(self._lam):  # A ridge-like path has no top; start where the fit is small.
             self._lam = max(problem.balanced_lam, 0.0 if by_budget else targets[0])
         tiny = 1e-10 * (top if top < np.inf else problem.balanced_lam / len(problem.origin))
@@ -76,36 +95,55 @@ class Walker:
                 if not by_budget and (end := targets[:count][-1]) > 0.8 * floor:
                     floor = min(end, self._lam)
                 floor = self._scout.anticipate(self._lam, floor)
-            leg = Leg(targets[:count].copy(), by_budget, float(floor), float(tiny), accuracy)
-            done = self._walk_leg(leg)
-            legs.append(done)
+            leg, before = (
+                Leg(targets[:count].copy(), by_budget, float(floor), float(tiny), accuracy),
+                self._lam,
+            )
+            legs.append(self._walk_leg(leg))
             names.append(self._fitter.name)
-            targets = targets[len(done.lams) :]
+            targets = targets[len(legs[-1].fitted.lams) :]
             # Where the path has stopped taking in columns, stride out.
             stride = max(stride**2, 0.01) if len(working) <= size + 2 else _STRIDE
+            if len(targets) and len(working) > size and self._lam < before:
+                self._prune()
         return legs, names
 
-    def _walk_leg(self, leg: Leg) -> Fitted:
+    def _walk_leg(self, leg: Leg) -> Stretch:
         """Return the leg's targets that are met on all columns, and move to the last good point."""
-        working = self.working
-        start = Fitted(working.pad(self._here.coefs), self._here.intercepts, np.array([self._lam]))
+        working, columns = self.working, self.working.columns
+        start = self._here.on(columns, len(working.outside))._replace(lams=np.array([self._lam]))
         while True:
             try:
                 fitted, reached = self._fitter.fit(working, start, leg)
                 break
             except OutgrownError as error:
-                if not self._engines:
+                if not self.next_engine():
                     raise ConvergenceError(f"The native solver stalled: {error}.") from None
-                self._fitter = fitter_for(self.problem, self._engines.pop(0)())
         good = len(fitted.lams)
         if not working.complete:
             eta = self.problem.predictor(working.block, fitted.coefs, fitted.intercepts)
             good = self._scout.verify(self.problem.dual(eta), fitted.lams)
         if good:
             self._lam = float(fitted.lams[good - 1])
-        self._here = fitted.take(slice(max(good - 1, 0), max(good, 1)))
-        return fitted.take(slice(min(good, reached)))
+        self._here = Stretch(columns, fitted.take(slice(max(good - 1, 0), max(good, 1))))
+        return Stretch(columns, fitted.take(slice(min(good, reached))))
+
+    def _prune(self) -> None:
+        """Start the working set afresh if, after many twists of the path, it is mostly idle."""
+        working, active = self.working, self._here.used
+        if len(working) > 3 * len(active) + 300 and not working.complete:
+            kept = np.union1d(np.union1d(active, self._summit.columns), self._scout.nearly_active())
+            if len(kept) < 0.6 * len(working):
+                working.restart(kept)
+                self._fitter = _fitter_for(self.problem, self._engines[0]())
 
     def _rewind(self) -> None:
-        self._here, self._lam = self.summit, float(self.summit.lams[0])
-        self._scout = Scout(self.working, self._first_sighting)
+        self._here, self._lam = self._summit, self._view.lam
+        self._scout = Scout(self.working, self._view)
+
+
+def _fitter_for(problem: Problem, engine: Engine) -> Fitter:
+    """Return the way to fit the problem's loss with an engine."""
+    if problem.loss.quadratic:
+        return Fitter(problem, engine)
+    return (MeanShift if MeanShift.suits(problem, engine) else Reweighting)(problem, engine)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from penreg.arrays import Floats, Indices
+from penreg.arrays import Indices
 from penreg.problem import Problem
 from penreg.solvers.native.engine import LeastSquares
 
@@ -21,8 +21,13 @@ class WorkingSet:
     def __init__(self, problem: Problem, needed: Indices) -> None:
         self.problem = problem
         self._responses = problem.y[None]
+        self.strained = np.zeros(len(problem.origin), dtype=bool)
+        self.restart(needed)
+
+    def restart(self, needed: Indices) -> None:
+        """Keep only the columns given, and those that nothing holds at zero."""
+        problem = self.problem
         self.outside = problem.movable.copy()
-        self.strained = np.zeros(len(self.outside), dtype=bool)
         n, p = problem.design.shape
         everything = p <= _FEW_COLUMNS or (p <= n <= 4 * _FEW_COLUMNS)
         total = problem.shrinkage(1.0)
@@ -48,12 +53,6 @@ class WorkingSet:
             self.columns = np.concatenate([self.columns, columns])
             self.block = self.block.joined(self.problem.design.take(columns), len(self.outside))
             self._update()
-
-    def pad(self, coefs: Floats) -> Floats:
-        """Return coefficients from before the set last grew, with zeros for the newcomers."""
-        padded = np.zeros((len(coefs), len(self)))
-        padded[:, : coefs.shape[1]] = coefs
-        return padded
 
     def _with_groups(self, columns: Indices) -> Indices:
         """Return the columns and the movable rest of their groups, each group together."""

@@ -1,0 +1,238 @@
+"""Local linear approximation (Zou and Li 2008), for any loss and any constraints.
+
+A concave penalty lies below its tangent, so a weighted-L1 fit with the tangent's weights never
+raises the objective, and one within the tangent's budget is within the true budget.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import pairwise
+from operator import attrgetter
+
+import numpy as np
+
+from penreg.arrays import Floats
+from penreg.errors import ConvergenceError, UnboundedError
+from penreg.parallel import stop_if_abandoned
+from penreg.problem import Problem
+from penreg.solution import Solution
+from penreg.solvers.base import Solver, require_affordable
+from penreg.solvers.bridge.tangent import Point, Tangents
+
+_MOST_STEPS = 500
+#: The share of the top below which lambda is not surveyed.
+DEEPEST = 1e-8
+#: The share of a budget that may be round-off.
+HAIR = 1e-11
+
+
+class Reweighting(Solver):
+    """Penalized fits descend from lasso fits; constrained ones from the penalized fits nearby."""
+
+    threads = False
+    #: The ratio of one lambda to the last in the survey that budgets start from.
+    stride = 0.5
+    #: How many sets of non-zeros to start from, on each side of a budget.
+    breadth = 2
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self._tangents, self._size = Tangents(problem), len(problem.origin)
+
+    @classmethod
+    def refusal(cls, problem: Problem) -> str | None:
+        if not all(placed.shrinkage.convex for placed in problem.penalties[1:]):
+            return (
+                "Lq with q < 1 is not convex, so it can only be in the model's penalty, and not in "
+                "fixed or in a constraint; for a limit on it, fit with budget="
+            )
+        return None
+
+    def top(self) -> float:
+        return self._top
+
+    def penalized(self, lams: Floats) -> Solution:
+        return self._joined(self._follow(lams, None))
+
+    def constrained(self, budgets: Floats) -> Solution:
+        points: list[Point] = []
+        survey = self._survey(budgets[-1])
+        for budget in budgets:
+            points.append(self._within(budget, survey, points[-1:]))
+        return self._joined(points)
+
+    @cached_property
+    def _typical(self) -> Problem:
+        """A lasso that agrees with the penalty at a typical coefficient, whatever y's units."""
+        norms = self.problem.design.norms
+        sizes = self.problem.eta_unit / np.where(norms > 0, norms, 1.0)
+        return self._tangents.with_slopes(self._tangents.chords(sizes))
+
+    @cached_property
+    def _top(self) -> float:
+        return self._tangents.top(self._typical)
+
+    @cached_property
+    def _unpenalized(self) -> Point | None:
+        try:
+            return self._tangents.solve(self._tangents.lasso, np.zeros(1))[0]
+        except UnboundedError:
+            return None
+
+    def _follow(self, lams: Floats, last: Point | None) -> list[Point]:
+        """Solve at falling lambdas, never doing worse than the lasso or the point before."""
+        tangents, points = self._tangents, []
+        starts = tangents.solve(self._typical, lams), tangents.solve(tangents.lasso, lams)
+        for lam, typical, lasso in zip(lams, *starts, strict=True):
+            best = self._settle(typical.dense(self._size), lam) if lam > 0 else lasso
+            for rival in (lasso, last):
+                if lam > 0 and rival and rival.objective(lam) < best.objective(lam):
+                    best = self._settle(rival.dense(self._size), lam)
+            points.append(last := best)
+        return points
+
+    def _settle(self, anchor: Floats, target: float, *, by_budget: bool = False) -> Point:
+        """Refit on the tangent until its slopes stop changing."""
+        tangents, problem = self._tangents, self.problem
+        moves: list[Floats] = []
+        best, fallback = np.inf, None
+        for _ in range(_MOST_STEPS):
+            stop_if_abandoned()
+            convex, lift = tangents.at(anchor)
+            goal = np.array([max(target - lift * by_budget, 0.0)])
+            point = tangents.solve(convex, goal, by_budget=by_budget)[0]
+            value = point.cost if by_budget else point.objective(target)
+            if fallback is not None and value > best:
+                anchor, fallback = fallback, None
+                continue
+            coef, best, fallback = point.dense(self._size), value, None
+            drift = np.abs(tangents.slopes(coef) - tangents.slopes(anchor)) * (coef != 0)
+            error = float((drift / problem.gradient_units).max())
+            error *= point.lam if error else 0.0
+            died = np.count_nonzero(coef) < np.count_nonzero(anchor * tangents.concave.support)
+            if error <= problem.spec.tol and not died:
+                return point._replace(gap=max(point.gap, error))
+            moves.append(coef - anchor)
+            anchor = coef
+            if len(moves) == 3:  # The moves shrink geometrically, so jump to their sum.
+                rate = moves[2] @ moves[1] / (moves[1] @ moves[1] + 1e-300)
+                ahead = coef + moves[2] * min(rate / max(1 - rate, 1e-3), 30.0)
+                if rate > 0 and (np.sign(ahead) == np.sign(coef)).all():
+                    jumped = self._spent(ahead) if by_budget else 0.0
+                    if jumped <= 1.001 * target and not problem.origin.any():
+                        anchor, fallback = ahead, coef
+                moves.clear()
+        raise ConvergenceError(f"Reweighting did not settle in {_MOST_STEPS} steps. Raise tol.")
+
+    def _survey(self, budget: float) -> list[Point]:
+        """Return penalized fits from the top down, to well beyond the budget."""
+        top, batch = self.top(), max(2, int(np.log(0.4) / np.log(self.stride)))
+        survey = self._follow(np.array([1e3 * top, top]), None)
+        free = self._unpenalized
+        while survey[-1].lam > DEEPEST * top:
+            recent = survey[-batch // 2 :]
+            if min(point.spent for point in recent) > 1.1 * budget:
+                break
+            if free and survey[-1].loss - free.loss < 1e-9 * self.problem.loss_unit:
+                break
+            survey += self._follow(
+                survey[-1].lam * self.stride ** np.arange(1, batch + 1), survey[-1]
+            )
+        return survey
+
+    def _within(self, budget: float, survey: list[Point], before: list[Point]) -> Point:
+        """Return the best local solution that the fits on both sides of a budget lead to."""
+        free, least = self._unpenalized, min(survey, key=attrgetter("spent"))
+        if free and free.spent <= budget * (1 + HAIR):
+            return free
+        require_affordable(budget, least.spent * (1 - 1e-9))
+        if budget <= least.spent * (1 + HAIR):  # At zero the penalty's slope is infinite.
+            return least if budget else least._replace(lam=0.0)
+        self._refine(budget, survey)
+        known = [*survey, *before, *([free] if free else [])]
+        under = [point for point in known if point.spent <= budget * (1 + HAIR)]
+        over = [point for point in known if point.spent > budget * (1 + HAIR)]
+        under.sort(key=attrgetter("cost"))
+        over.sort(key=attrgetter("spent"))
+        starts = [*self._distinct(under), *self._distinct(over)]
+        best = min((self._spend(s, least, budget) for s in starts), key=attrgetter("cost"))
+        return self._top_up(best, budget)
+
+    def _refine(self, budget: float, survey: list[Point]) -> None:
+        """Add to the survey wherever it jumps across the budget to other non-zeros."""
+        while True:
+            for place, (high, low) in enumerate(pairwise(survey)):
+                jumps = high.spent <= budget < low.spent and set(high.columns) != set(low.columns)
+                if jumps and low.lam < high.lam * self.stride ** (1 / 15):
+                    survey.insert(place + 1, *self._follow(np.sqrt([high.lam * low.lam]), high))
+                    break
+            else:
+                return
+
+    def _distinct(self, points: list[Point]) -> Iterator[Point]:
+        """Yield the first few points that differ in their non-zeros."""
+        seen: set[frozenset[int]] = set()
+        for point in points:
+            if len(seen) == self.breadth:
+                return
+            if (support := frozenset(point.columns.tolist())) not in seen:
+                seen.add(support)
+                yield point
+
+    def _spend(self, start: Point, least: Point, budget: float) -> Point:
+        """Return a local solution within the budget, on no columns but those of the two points."""
+        anchor = self._toward(least.dense(self._size), start.dense(self._size), budget)
+        return self._settle(anchor, budget, by_budget=True)
+
+    def _top_up(self, point: Point, budget: float) -> Point:
+        """Where a point has no use for all its budget, spend the rest on a new column."""
+        tangents = self._tangents
+        q = min(tangents.concave.powers)
+        weights = np.where(tangents.concave.weights(q) > 0, tangents.concave.weights(q), 1.0)
+        while point.lam == 0 and (spare := budget - point.spent) > 1e-6 * budget:
+            coef = point.dense(self._size)
+            with np.errstate(over="ignore"):
+                affordable = (spare / weights) ** (1 / q)
+            if affordable.max() < 1e-9 * self.problem.eta_unit:
+                break
+            chords = tangents.chords(np.clip(affordable, 1e-100, 1e100))
+            slopes = np.where(coef == 0, chords, tangents.slopes(coef))
+            convex = tangents.with_slopes(slopes)
+            goal = convex.penalty.value(point.columns, point.coef[None]) + spare
+            wider = tangents.solve(convex, goal, by_budget=True)[0].dense(self._size)
+            better = self._settle(self._toward(coef, wider, budget), budget, by_budget=True)
+            if better.cost >= point.cost - 1e-12 * self.problem.loss_unit:
+                break
+            point = better
+        return point
+
+    def _toward(self, inside: Floats, goal: Floats, budget: float) -> Floats:
+        """Return `goal`, or the point on the way to it at which the budget runs out."""
+        if self._spent(goal) <= budget * (1 + HAIR):
+            return goal
+        low, high = -700.0, 0.0  # Logarithms of the share of the way.
+        for _ in range(40):
+            middle = (low + high) / 2
+            fits = self._spent(inside + np.exp(middle) * (goal - inside)) <= budget
+            low, high = (middle, high) if fits else (low, middle)
+        return inside + np.exp(low) * (goal - inside)
+
+    def _spent(self, coef: Floats) -> float:
+        columns = np.flatnonzero(coef)
+        return float(self.problem.penalty.value(columns, coef[None, columns])[0])
+
+    def _joined(self, points: list[Point]) -> Solution:
+        return Solution.join([self._without_idle_bounds(point).as_solution() for point in points])
+
+    def _without_idle_bounds(self, point: Point) -> Point:
+        """Clear the multipliers of bounds on zeros, which the infinite slope there holds unaided."""
+        if not self.problem.boxes:
+            return point
+        held = self._tangents.concave.support & (point.dense(self._size) == 0) & (point.lam > 0)
+        multipliers = tuple(
+            np.where(held, 0.0, multiplier) if index in self.problem.boxes else multiplier
+            for index, multiplier in enumerate(point.multipliers)
+        )
+        return point._replace(multipliers=multipliers)

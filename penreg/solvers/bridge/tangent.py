@@ -1,0 +1,122 @@
+"""The convex problems that stand in for one with a concave power in its penalty."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.problem import Problem
+from penreg.solution import Solution
+from penreg.terms.context import Context
+from penreg.terms.penalties import L1, Lq
+from penreg.terms.penalty import PenaltySum
+from penreg.terms.placed import PlacedPenalty
+from penreg.terms.shrinkage import Shrinkage
+
+if TYPE_CHECKING:
+    from penreg.solvers.route import Route
+
+
+def _route(convex: Problem) -> Route:
+    from penreg.solvers.route import Route  # Not at the top, since it imports this package.
+
+    return Route(convex)
+
+
+class Point(NamedTuple):
+    """One fit. `cost` is its loss plus the fixed penalty, and `spent` is its penalty."""
+
+    columns: Indices
+    coef: Floats
+    intercept: float
+    lam: float
+    loss: float
+    cost: float
+    spent: float
+    gap: float
+    solver: str
+    multipliers: tuple[Any, ...] = ()
+
+    def objective(self, lam: float) -> float:
+        """Return the penalized form's objective."""
+        return self.cost + lam * self.spent
+
+    def dense(self, size: int) -> Floats:
+        """Return all the coefficients."""
+        coef = np.zeros(size)
+        coef[self.columns] = self.coef
+        return coef
+
+    def as_solution(self) -> Solution:
+        """Return the point as a local solution."""
+        arrays = map(np.atleast_1d, (self.intercept, self.lam, self.loss, self.gap))
+        intercepts, lams, losses, gaps = arrays
+        found = self.columns, self.coef[None], intercepts, lams, losses, gaps, self.solver
+        return Solution(*found, False, lambda: [self.multipliers], local=True)
+
+
+class Tangents:
+    """The problem with each concave w |b|^q replaced by a multiple of |b|."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, whole = problem, problem.penalty.shrinkage
+        self.concave = Shrinkage(whole.size, {q: w for q, w in whole.powers.items() if q < 1})
+        self._convex = replace(whole, powers={q: w for q, w in whole.powers.items() if q >= 1})
+
+    @cached_property
+    def lasso(self) -> Problem:
+        """The problem with `L1` written in place of `Lq`."""
+        problem, penalty = self.problem, self.problem.spec.penalty
+        assert penalty is not None
+        parts = [part for part in penalty.parts if isinstance(part.term, Lq) and part.term.q < 1]
+        straight = PenaltySum(tuple(replace(part, term=L1()) for part in parts))
+        context = Context(problem.schema, np.arange(self.concave.size))
+        placed = PlacedPenalty.place(straight, context, problem.design.scale)
+        return self.with_slopes(placed.shrinkage.weights(1))
+
+    def with_slopes(self, slopes: Floats) -> Problem:
+        """Return the problem with Σ slopes_j |b_j| for its concave part."""
+        shrinkage = self._convex + Shrinkage(len(slopes), {1: slopes})
+        return replace(self.problem, penalty=replace(self.problem.penalty, shrinkage=shrinkage))
+
+    def slopes(self, coef: Floats) -> Floats:
+        """Return the concave part's slope at each non-zero coefficient."""
+        return np.abs(self.concave.smooth_gradient(coef))
+
+    def chords(self, sizes: Floats) -> Floats:
+        """Return the concave part's mean slope between 0 and each of `sizes`."""
+        return sum((w * sizes ** (q - 1) for q, w in self.concave.powers.items()), 0 * sizes)
+
+    def at(self, coef: Floats) -> tuple[Problem, float]:
+        """Return the problem whose penalty, plus the constant returned, touches from above at b.
+
+        The slope at zero is infinite, so zeros are held there.
+        """
+        slopes, held = self.slopes(coef), self.concave.support & (coef == 0)
+        tangent = self.with_slopes(np.where(held, slopes.max() or 1.0, slopes))
+        lower, upper = (np.where(held, 0.0, edge) for edge in (tangent.lower, tangent.upper))
+        lift = float(self.concave.value(coef) - slopes @ np.abs(coef))
+        return replace(tangent, lower=lower, upper=upper), lift
+
+    def top(self, convex: Problem) -> float:
+        """Return the top of a stand-in's path, or a typical lambda where it has none."""
+        top = _route(convex).top()
+        return top if 0 < top < np.inf else self.problem.balanced_lam
+
+    def solve(self, convex: Problem, targets: Floats, *, by_budget: bool = False) -> list[Point]:
+        """Solve a stand-in, and value its points by the true penalty."""
+        problem, found = self.problem, _route(convex).solve(targets, by_budget=by_budget)
+        spent = problem.penalty.value(found.columns, found.coefs)
+        costs = found.losses + problem.fixed.value(found.columns, found.coefs)
+        facts = zip(
+            found.intercepts, found.lams, found.losses, costs, spent, found.gaps, strict=True
+        )
+        name = f"{found.solver.split(' (')[0]} (reweighted L1)"
+        return [
+            Point(found.columns[coef != 0], coef[coef != 0], *fact, name, multipliers)  # type: ignore[call-arg]
+            for coef, fact, multipliers in zip(found.coefs, facts, found.multipliers(), strict=True)
+        ]

@@ -1,0 +1,68 @@
+"""L1 penalties whose weights come from a pilot fit.
+
+The pilot is the unpenalized fit when there are at least twice as many rows as columns, and
+otherwise a cross-validated lasso with the model's loss. It is refitted inside each fold. A column
+that the pilot sets to zero is excluded.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from penreg.arrays import Floats
+from penreg.data.checks import as_number
+from penreg.errors import InputError
+from penreg.terms.context import Context
+from penreg.terms.penalties import WeightedL1
+from penreg.terms.penalty import Penalty, ShrinkagePenalty
+from penreg.terms.shrinkage import Shrinkage
+
+
+class _Learned(ShrinkagePenalty):
+    def shrinkage(self, size: int) -> Shrinkage:
+        raise InputError(f"{self!r} gets its weights from the data, so only a Model can use it.")
+
+    @staticmethod
+    def _weighted(context: Context, level: float, gamma: float) -> Penalty:
+        """Return Σ level |b_j| / |pilot_j|^gamma."""
+        pilot: Floats = context.pilot.coef[context.columns] * context.unit
+        with np.errstate(divide="ignore", over="ignore"):
+            return WeightedL1(level / np.abs(pilot) ** gamma)
+
+
+class AdaptiveL1(_Learned):
+    """Σ |b_j| / |pilot_j|^gamma: Zou's adaptive lasso, which shrinks large coefficients less.
+
+    Parameters
+    ----------
+    gamma : float
+        How sharply the weights tell large coefficients from small ones.
+    """
+
+    def __init__(self, gamma: float = 1.0) -> None:
+        self.gamma = as_number(gamma, "AdaptiveL1's gamma", positive=True)
+
+    def prepare(self, context: Context) -> Penalty:
+        return self._weighted(context, 1.0, self.gamma)
+
+
+class TuningFreeL1(_Learned):
+    """Σ s log(n) / n |b_j| / |pilot_j|: the LAD-lasso of Wang, Li and Jiang (2007).
+
+    It needs no lambda: ``Model(Absolute(), fixed=TuningFreeL1()).fit(X, y)``, or ``lam=1``.
+
+    Parameters
+    ----------
+    scale : float, optional
+        s. By default it is a robust scale of the residuals, so that the fit does not depend on
+        the units of y. The paper has s = 1.
+    """
+
+    needs_rows = True
+
+    def __init__(self, scale: float | None = None) -> None:
+        self.scale = None if scale is None else as_number(scale, "The scale", positive=True)
+
+    def prepare(self, context: Context) -> Penalty:
+        n, scale = max(context.pilot.rows, 2), self.scale or context.pilot.residual_scale
+        return self._weighted(context, scale * np.log(n) / n, 1.0)
