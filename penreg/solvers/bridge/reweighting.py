@@ -117,8 +117,8 @@ class Reweighting(Solver):
             moves.append(coef - anchor)
             anchor = coef
             if len(moves) == 3:  # The moves shrink geometrically, so jump to their sum.
-                rate = moves[2] @ moves[1] / (moves[1] @ moves[1] + 1e-300)
-                ahead = coef + moves[2] * min(rate / max(1 - rate, 1e-3), 30.0)
+                rate = min(float(moves[2] @ moves[1] / (moves[1] @ moves[1] + 1e-300)), 1.0)
+                ahead = coef + moves[2] * rate / max(1 - rate, 0.03)
                 if rate > 0 and (np.sign(ahead) == np.sign(coef)).all():
                     jumped = self._spent(ahead) if by_budget else 0.0
                     if jumped <= 1.001 * target and not problem.origin.any():
@@ -227,7 +227,7 @@ class Reweighting(Solver):
         return Solution.join([self._without_idle_bounds(point).as_solution() for point in points])
 
     def _without_idle_bounds(self, point: Point) -> Point:
-        """Clear the multipliers of bounds on zeros, which the infinite slope there holds unaided."""
+        """Clear the multipliers of bounds on zeros, which the infinite slope holds unaided."""
         if not self.problem.boxes:
             return point
         held = self._tangents.concave.support & (point.dense(self._size) == 0) & (point.lam > 0)

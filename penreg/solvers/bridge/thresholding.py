@@ -98,8 +98,8 @@ class Thresholding(Reweighting):
         problem, points = self.problem, []
         # This lasso's threshold falls with the penalty's own, whatever y's units.
         (q,) = self._tangents.concave.powers
-        alike = self._lasso_top * (lams / self.top()) ** (1 / (2 - q))
-        both = self._tangents.solve(self._tangents.lasso, np.append(lams, alike))
+        matched = self._lasso_top * (lams / self.top()) ** (1 / (2 - q))
+        both = self._tangents.solve(self._tangents.lasso, np.append(lams, matched))
         lassos, alikes = both[: len(lams)], both[len(lams) :]
         known = [point.columns for point in (*both, *([last] if last else []))]
         self._work_on(np.unique(np.concatenate([*known, np.flatnonzero(problem.origin)])))
@@ -198,9 +198,9 @@ class Thresholding(Reweighting):
             elif len(on):
                 for _ in range(3):
                     sweeper.extrapolate(on, sweeper.sweep(on, coef, residual, 8)[1], coef, residual)
-            if sweeper.sweep(self._every, coef, residual)[0] <= tol * self._unit:
-                if (gap := self._residual(coef, sweeper.gradient(residual))) <= tol:
-                    return gap
+            still = sweeper.sweep(self._every, coef, residual)[0] <= tol * self._unit
+            if still and (gap := self._residual(coef, sweeper.gradient(residual))) <= tol:
+                return gap
             sweeper.sweep(np.flatnonzero(coef), coef, residual, 5)
         raise ConvergenceError("Coordinate descent did not converge. Raise tol.")
 

@@ -88,7 +88,7 @@ class DualNewton(PointwiseEngine):
             def trial(r: Floats, g: Floats, prox: Proximal = prox, c: Floats = centre) -> _Trial:
                 coef = prox(c + prox.sigma * g)
                 held = shrinkage.value(coef) + (coef - c) ** 2 @ (0.5 / prox.sigma)
-                return _Trial(r, g, coef, r @ (r / 2 - target) + g @ coef - held)
+                return _Trial(r, g, coef, float(r @ (r / 2 - target) + g @ coef - held))
 
             now = trial(residual, gradient)
             for inner in range(_MOST_STEPS - steps):
@@ -109,7 +109,7 @@ class DualNewton(PointwiseEngine):
                     if rise <= 1e-14 * (length**2 + abs(now.value)) or not share > 1e-12:
                         break
                     # The minimum of the parabola through what is known, kept from extremes.
-                    slope = share * (misfit @ move)
+                    slope = share * float(misfit @ move)
                     share *= np.clip(slope / (2 * (new.value - now.value + slope)), 0.05, 0.5)
                 now, steps = new, steps + 1
             else:

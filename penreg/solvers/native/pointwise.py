@@ -119,7 +119,7 @@ class _Walk:
         raise OutgrownError("no lambda met the budget")
 
     def _secant(self, over: float) -> float:
-        """Return the lambda, not far off, that the last two solutions say would spend `over` less."""
+        """Return the lambda, not far off, that the last solutions say would spend `over` less."""
         spend, leg = self._squares.penalty.value, self._leg
         rise, run = float(spend(self.coef) - spend(self._old_coef)), self.lam - self._old_lam
         if rise * run < 0:
@@ -168,7 +168,7 @@ def _forecast(known: list[tuple[float, Floats]], x: float) -> Floats:
             row.append((row[-1] - difference) / (node - near))
         factor *= x - nodes[-1]
         term = factor * row[-1]
-        if not (size := term @ term) < last:
+        if not (size := float(term @ term)) < last:
             break
         nodes, differences, value, last = [*nodes, node], row, value + term, size
         if len(nodes) == _MOST_NODES:

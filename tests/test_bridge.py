@@ -1,0 +1,171 @@
+"""Lq with q < 1: local solutions, against brute force, closed forms and the lasso."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import sparse
+
+import penreg as pr
+
+QUICK = settings(max_examples=15, deadline=None, derandomize=True, database=None)
+HALF = pr.Model(pr.Squared(), pr.Lq(0.5))
+seeds, powers = st.integers(0, 999), st.sampled_from([0.2, 0.5, 0.9])
+
+
+def simulate(seed, n=40, p=12):
+    """Return standardized, correlated columns and a centred response."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n, p)) + 0.7 * rng.standard_normal((n, 1))
+    X = (X - X.mean(axis=0)) / X.std(axis=0)
+    y = X[:, :3] @ np.array([2.0, -1.0, 0.5])[:p] + rng.standard_normal(n)
+    return X, y - y.mean()
+
+
+def squared_loss(X, y, coefs):
+    return y @ y / (2 * len(y)) + np.sum((coefs @ (X.T @ X) / 2 - y @ X) * coefs, axis=-1) / len(y)
+
+
+def test_orthogonal_columns_give_the_half_threshold():
+    X = np.linalg.qr(simulate(0)[0])[0] * np.sqrt(40)
+    z, lam = np.linspace(-2, 2.2, 12), 0.4
+    angle = np.arccos(np.minimum(lam / 4 * (np.abs(z) / 3) ** -1.5, 1))  # Xu and others, 2012.
+    half = 2 / 3 * z * (1 + np.cos(2 * np.pi / 3 - 2 / 3 * angle))
+    expected = np.where(np.abs(z) > 1.5 * lam ** (2 / 3), half, 0)
+    np.testing.assert_allclose(HALF.fit(X, X @ z, lam=lam).coef, expected, atol=1e-7)
+
+
+@pytest.mark.parametrize("q", [0.1, 0.5, 0.8])
+@pytest.mark.parametrize("bounds", [(-9, 9), (0.0, 1.0), (0.3, 9)])
+def test_one_column_gives_the_global_minimum(q, bounds):
+    X, y = simulate(1, p=1)
+    model = pr.Model(pr.Squared(), pr.Lq(q) + 0.1 * pr.L1(), constraints=[pr.Bounds(*bounds)])
+    path = model.path(X, y, lams=np.geomspace(5, 0.05, 12))
+    b = np.append(np.linspace(*bounds, 20_001), max(bounds[0], 0))
+    values = squared_loss(X, y, b[:, None]) + np.outer(path.lams, abs(b) ** q + 0.1 * abs(b))
+    np.testing.assert_allclose(path.objectives, values.min(axis=1), atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_two_columns_match_brute_force_in_both_forms(seed):
+    X, y = simulate(seed, p=2)
+    axis = np.arange(-300, 301) / 100
+    grid = np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2)
+    losses, spent = squared_loss(X, y, grid), np.sqrt(np.abs(grid)).sum(axis=1)
+    for lam in (0.02, 0.1, 1.0):
+        assert HALF.fit(X, y, lam=lam).objective <= (losses + lam * spent).min() + 1e-9
+    for budget in (0.3, 1.0, 2.0):
+        assert HALF.fit(X, y, budget=budget).loss <= losses[spent <= budget].min() + 1e-9
+
+
+@QUICK
+@given(seeds, powers, st.sampled_from([12, 90]), st.sampled_from([1e-3, 1.0, 1e3]))
+def test_never_worse_than_the_lasso(seed, q, p, unit):
+    X, y = simulate(seed, p=p)
+    model, y = pr.Model(pr.Squared(), pr.Lq(q)), unit * y
+    path = model.path(X, y, points=8)
+    lassos = pr.Model(pr.Squared(), pr.L1()).path(X, y, lams=path.lams)
+    rivals = lassos.losses + path.lams * (np.abs(lassos.coefs) ** q).sum(axis=1)
+    assert (path.objectives <= rivals * (1 + 1e-9)).all()
+    assert model.fit(X, y, lam=path.lams[5]).objective <= rivals[5] * (1 + 1e-9)
+    assert path.gaps.max() <= model.tol
+
+
+@QUICK
+@given(seeds, powers, st.floats(0.02, 0.7))
+def test_budgets_hold_and_match_the_penalized_fit(seed, q, share):
+    X, y = simulate(seed)
+    model = pr.Model(pr.Squared(), pr.Lq(q))
+    fit = model.fit(X, y, lam=share)
+    same = model.fit(X, y, budget=fit.budget)
+    assert (np.abs(same.coef) ** q).sum() <= fit.budget * (1 + 1e-9)
+    assert same.loss <= fit.loss * (1 + 1e-7)
+
+
+@pytest.mark.parametrize("budget", [0.05, 1.0, 1.7, 2.6, 4.0])
+def test_a_budget_is_spent_and_lam_is_its_multiplier(budget):
+    X, y = simulate(2)
+    fit = HALF.fit(X, y, budget=budget)
+    b = fit.coef[on := fit.coef != 0]
+    assert np.sqrt(np.abs(b)).sum() == pytest.approx(budget, rel=1e-7)
+    pulls = X[:, on].T @ (y - fit.predict(X)) / len(y)
+    np.testing.assert_allclose(pulls, fit.lam * np.sign(b) / np.sqrt(4 * np.abs(b)), atol=1e-6)
+
+
+def test_the_ends_of_the_path():
+    X, y = simulate(3)
+    top = HALF.path(X, y, points=2).lams[0]
+    assert not HALF.fit(X, y, lam=top).coef.any()
+    assert HALF.fit(X, y, lam=0.999 * top).coef.any()
+    assert not HALF.fit(X, y, budget=0).coef.any()
+    for fit in (HALF.fit(X, y, lam=0), HALF.fit(X, y, budget=1e3)):
+        assert fit.lam == 0
+        np.testing.assert_allclose(fit.coef, np.linalg.lstsq(X, y)[0], atol=1e-6)
+    assert not HALF.path(X, np.ones(len(y)), points=3).coefs.any()
+
+
+def test_sparse_weighted_data_match_repeated_rows():
+    X, y = simulate(4)
+    X, counts = X * (np.abs(X) > 0.5), 1 + np.arange(40) % 3
+    model = pr.Model(pr.Squared(), pr.Lq(0.5).raw().on(range(1, 12)), fixed=0.01 * pr.L2())
+    repeated = model.path(X.repeat(counts, axis=0), y.repeat(counts), points=8)
+    weighted = model.path(sparse.csr_array(X), y, weights=counts, points=8)
+    np.testing.assert_allclose(weighted.coefs, repeated.coefs, atol=1e-6)
+
+
+@pytest.mark.parametrize("loss", [pr.Absolute(), pr.Quantile(0.3), pr.Huber(1.0)], ids=repr)
+def test_other_losses_beat_the_lasso_and_keep_a_budget(loss):
+    X, y = simulate(5, p=5)
+    model = pr.Model(loss, pr.Lq(0.5))
+    fit, lasso = model.fit(X, y, lam=0.08), pr.Model(loss, pr.L1()).fit(X, y, lam=0.08)
+    assert fit.objective <= lasso.loss + 0.08 * np.sqrt(np.abs(lasso.coef)).sum() + 1e-9
+    same = model.fit(X, y, budget=fit.budget)
+    assert np.sqrt(np.abs(same.coef)).sum() <= fit.budget * (1 + 1e-8)
+    assert same.loss <= fit.loss + 1e-6
+    assert max(fit.gap, same.gap) <= model.tol
+
+
+def test_a_second_budget_holds_at_a_stationary_point():
+    X, y = simulate(6, p=5)
+    fit = pr.Model(pr.Squared(), pr.Lq(0.5), constraints=[pr.L2() <= 1]).fit(X, y, lam=0.1)
+    b = fit.coef[on := fit.coef != 0]
+    assert b @ b == pytest.approx(1)
+    left = X[:, on].T @ (y - fit.predict(X)) / len(y) - 0.1 * np.sign(b) / np.sqrt(4 * np.abs(b))
+    np.testing.assert_allclose(left, 2 * fit.multipliers[0] * b, atol=1e-6)
+
+
+def test_results_say_that_they_are_local():
+    X, y = simulate(7)
+    cv = HALF.cv(X, y, folds=3, points=10)
+    assert cv.path.local
+    assert cv.fit_min.local
+    assert "local solution" in str(cv.fit_min.summary())
+    assert not pr.Model(pr.Squared(), pr.Lq(1.5)).fit(X, y, lam=0.1).local
+
+
+@pytest.mark.parametrize(
+    ("call", "terms"),
+    [
+        ("compile", {}),
+        ("fit", {"solver": "cvxpy"}),
+        ("fit", {"solver": "clarabel"}),
+        ("fit", {"fixed": pr.Lq(0.5)}),
+        ("fit", {"constraints": [pr.Lq(0.5) <= 1]}),
+    ],
+)
+def test_refusals_explain_that_it_is_not_convex(call, terms):
+    with pytest.raises(pr.PenregError, match="not convex"):
+        getattr(pr.Model(pr.Squared(), pr.Lq(0.5), **terms), call)(*simulate(8), lam=0.1)
+
+
+@pytest.mark.parametrize("q", [1.05, 1.5, 3, 8])
+def test_convex_powers_meet_their_optimality_conditions_in_both_forms(q):
+    X, y = simulate(9, p=90)
+    model = pr.Model(pr.Squared(), pr.Lq(q), solver="native")
+    path = model.path(X, y, lams=np.geomspace(3, 0.03, 25))
+    pulls = (y - path.predict(X).T) @ X / len(y)
+    slopes = q * path.lams[:, None] * np.sign(path.coefs) * np.abs(path.coefs) ** (q - 1)
+    np.testing.assert_allclose(pulls, slopes, atol=1e-6)
+    np.testing.assert_allclose(
+        model.path(X, y, budgets=path.budgets).losses, path.losses, atol=1e-6
+    )
