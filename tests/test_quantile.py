@@ -144,3 +144,12 @@ def test_sums_of_losses_with_offsets_agree_with_cvxpy(penalty):
     )
     assert ours.solver.startswith("native")
     assert ours.objective == pytest.approx(theirs.objective, rel=1e-7)
+
+
+@pytest.mark.parametrize("form", ["penalized", "constrained"])
+def test_nearly_collinear_columns_down_to_tiny_lambdas(form):
+    case = make_case(1006, 60, 200, "ties")
+    case.X = case.X[:, :1] + 1e-4 * case.X
+    fit = case.run("path", form=form, points=10)[9]
+    loss, penalty = case.measure(fit)
+    assert loss + fit.lam * penalty == pytest.approx(case.highs(fit.lam), rel=1e-7)

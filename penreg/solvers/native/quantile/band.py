@@ -29,7 +29,7 @@ def solve_in_bands(program: Program, basis: Basis, lams: Floats) -> Leg:
             residuals = _residuals(program, basis)
         leg, strays = _solve_in_band(program, basis, lams[:length], residuals, size)
         good = int(np.argmax(np.append(strays, 1) > 0))
-        legs.append(Leg(*(part[:good] for part in leg)))
+        legs.append(leg.head(good))
         # A point with few strays is a fine centre for the next band.
         last = good if good < len(strays) and strays[good] < size // 2 else good - 1
         basis, lost = leg.basis(last) if last >= 0 else basis, last < 0
@@ -47,7 +47,7 @@ def _residuals(program: Program, basis: Basis) -> Floats:
 
 def _is_far(program: Program, residuals: Floats, lam: float, size: int) -> bool:
     """Tell whether some column's pull exceeds its price by more than a sample's would by chance."""
-    theta = np.where(residuals < 0, *program.slopes)
+    theta = np.where(residuals < 0, program.slopes[0], program.slopes[1])
     excess = np.abs(program.columns @ theta) - program.prices[0] - lam * program.prices[1]
     return bool(excess.max(initial=0.0) > 2 * np.sqrt(theta @ theta * len(theta) / size))
 

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 # Penalties that differ by less than this share are those of one vertex.
 _SAME = 1e-10
+# A budget this little short of a vertex was meant for it, and gets its least multiplier.
+_ROUNDED = 1e-8
 _PENALTY = attrgetter("penalty")
 
 
@@ -61,8 +63,10 @@ class Frontier:
             return found.lam, left.point._replace(thetas=found.point.thetas)
         share = (budget - left.penalty) / (right.penalty - left.penalty)
         ends, mix = Points.join([left.point, right.point]), np.array([[1 - share, share]])
-        point = Points(ends.columns, mix @ ends.coefs, mix @ ends.intercepts, found.point.thetas)
-        return found.lam, point
+        lam, dual = found.lam, found.point
+        if right.penalty <= budget * (1 + _ROUNDED):
+            lam, dual = self.meet(right.penalty)
+        return lam, Points(ends.columns, mix @ ends.coefs, mix @ ends.intercepts, dual.thetas)
 
     def _solve(self, lam: float) -> Vertex:
         return self._measure(lam, self._simplex.solve(np.array([lam])))

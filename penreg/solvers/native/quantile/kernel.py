@@ -83,11 +83,39 @@ def _last_kink(times: Floats, bends: Floats, kinks: Indices, count: int, descent
     return start
 
 
+@subkernel
+def _refine(
+    table: Floats,
+    basic: Indices,
+    idle: Indices,
+    columns: Floats,
+    slopes: Floats,
+    theta: Floats,
+    errors: Floats,
+) -> None:
+    """Take one step of iterative refinement on z_j'theta = slope_j, for the active columns."""
+    size = len(basic)
+    for slot in range(size):
+        error = 0.0
+        if basic[slot] >= size:
+            column, error = columns[basic[slot] - size], slopes[slot]
+            for i in range(size):
+                error -= column[i] * theta[i]
+        errors[slot] = error
+    for q in range(len(idle)):
+        if idle[q] < size:
+            change = 0.0
+            for slot in range(size):
+                change += table[q, slot] * errors[slot]
+            theta[idle[q]] += change
+
+
 @kernel
 def descend(
     table: Floats,
     basic: Indices,
     idle: Indices,
+    columns: Floats,
     costs: Floats,
     lams: Floats,
     most_pivots: int,
@@ -121,12 +149,15 @@ def descend(
         while most_pivots > 0:
             noise = 0.0
             for i in range(size):
-                noise += NOISE**2 * slopes[i] * slopes[i]
-            entering, steepest, descent = -1, noise, 0.0
+                noise += NOISE * abs(slopes[i])
+            noise *= noise / size
+            entering, steepest, descent = -1, 0.0, 0.0
             for q in range(width):
                 above, below = pulls[q] - high[idle[q]], low[idle[q]] - pulls[q]
                 gain = above if above > below else below
-                if gain > 0 and gain * gain > steepest * lengths[q]:
+                # Collinear columns make edges long, but not their pulls any less sure.
+                real = gain > 0 and gain * gain > noise * min(lengths[q], 4.0 * size)
+                if real and gain * gain > steepest * lengths[q]:
                     entering, steepest, descent = q, gain * gain / lengths[q], gain
             if entering < 0:
                 break
@@ -143,7 +174,8 @@ def descend(
             if count == 0:  # Costs are never negative, so an endless descent is round-off.
                 lengths[entering] = np.inf
                 continue
-            descent -= 0.5 * np.sqrt(noise * lengths[entering])  # Stop where the edge turns flat.
+            # Stop where the edge turns flat.
+            descent -= 0.5 * np.sqrt(noise * min(lengths[entering], 4.0 * size))
             last = _last_kink(times, bends, kinks, count, descent)
             for place in range(last):
                 i = kinks[place]
@@ -165,6 +197,7 @@ def descend(
         for q in range(width):
             if idle[q] < size:
                 thetas[point, idle[q]] = pulls[q]
+        _refine(table, basic, idle, columns, slopes, thetas[point], times)
         if most_pivots == 0:
             return point
     return len(lams)

@@ -82,7 +82,7 @@ class Simplex:
             if len(self._usable) > _CANDIDATES and stride > max(lams[0], 1e-2 * self.ceiling):
                 self._leg(np.array([stride]), retrying=False)
                 continue
-            near = np.count_nonzero(lams[:length] >= _STRIDE**2 * lams[0])
+            near = int((lams[:length] >= _STRIDE**2 * lams[0]).sum())
             piece = self._leg(lams[:near], retrying)
             good = len(piece.coefs)
             pieces.append(piece)
@@ -139,8 +139,8 @@ class Simplex:
         likely = self._usable & ((pulls >= _LIKELY * prices) | (lam < 0.05 * self.ceiling < np.inf))
         likely[kept] = likely[-1] = False
         columns = np.flatnonzero(likely)
-        quota = max(_CANDIDATES, len(self._basis.columns) // 2) // (2 if retrying else 1)
-        quota += np.count_nonzero(self._prices[:, columns].sum(axis=0) == 0)
+        quota = max(_CANDIDATES, len(self._basis.columns) // 2)
+        quota += int((~self._prices[:, columns].any(axis=0)).sum())
         if len(columns) > quota:
             loads = pulls[columns] / (prices[columns] + 1e-100)
             columns = columns[np.argpartition(-loads, quota)[:quota]]

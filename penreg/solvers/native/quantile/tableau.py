@@ -28,7 +28,7 @@ class Basis(NamedTuple):
         """Return the coefficients that interpolate each of `vectors`, given all of Z'."""
         square = columns[np.ix_(self.columns, self.rows)]
         try:
-            return np.linalg.solve(square.T, vectors[:, self.rows].T).T
+            return np.asarray(np.linalg.solve(square.T, vectors[:, self.rows].T).T, dtype=float)
         except np.linalg.LinAlgError:
             message = 'The simplex method met a singular basis. Use solver="cvxpy".'
             raise ConvergenceError(message) from None
@@ -45,6 +45,10 @@ class Leg(NamedTuple):
     def basis(self, point: int) -> Basis:
         """Return the basis of one point."""
         return Basis(self.active[point].nonzero()[0], self.interpolated[point].nonzero()[0])
+
+    def head(self, count: int) -> Leg:
+        """Return the first points."""
+        return self._make(part[:count] for part in self)
 
     @classmethod
     def join(cls, legs: list[Leg]) -> Leg:
@@ -73,17 +77,16 @@ class Program:
         costs[:2, :n], costs[0, n:], costs[1:, n:] = self.slopes, -self.prices[0], self.prices
         work, kinks = np.empty((8, n + width + 2)), np.empty(n, dtype=np.intp)
         pivots = min(_MOST_PIVOTS, _MOST_UPDATES // (n * width + 1) + 1)
-        legs, stalled = [], 0
+        columns, legs, stalled = np.ascontiguousarray(self.columns), [], 0
         while count:
             stop_if_abandoned()
             values, thetas = np.zeros((2, count, width)), np.empty((count, n))
             bases = np.zeros((count, n + width), dtype=bool)
-            outputs = values, thetas, bases
-            done = descend(
-                *self._tableau(basis), costs, lams[-count:], pivots, work, kinks, *outputs
-            )
+            inputs = *self._tableau(basis), columns, costs, lams[-count:], pivots
+            done = descend(*inputs, work, kinks, values, thetas, bases)
+            np.clip(thetas, *self.slopes, out=thetas)  # Round-off is large beside 1 / n.
             leg = Leg(self._cleaned(*values), thetas, bases[:, n:], ~bases[:, :n])
-            legs.append(Leg(*(part[:done] for part in leg)))
+            legs.append(leg.head(done))
             basis, count = leg.basis(min(done, count - 1)), count - done
             stalled = 0 if done else stalled + pivots
             if stalled > 100 * (n + width):
