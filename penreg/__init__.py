@@ -17,7 +17,10 @@ from penreg.results.fit import Fit
 from penreg.results.path import Path
 from penreg.terms.adaptive import AdaptiveL1, TuningFreeL1
 from penreg.terms.constraint import Constraint
-from penreg.terms.constraints import Bounds
+from penreg.terms.constraints import Bounds, Linear
+from penreg.terms.custom import CustomConstraint, CustomLoss, CustomPenalty
+from penreg.terms.differences import Fused, GeneralizedL1, TrendFilter
+from penreg.terms.groups import GroupL1
 from penreg.terms.loss import Loss
 from penreg.terms.losses import Absolute, Huber, Quantile, Squared
 from penreg.terms.penalties import L1, L2, ElasticNet, Lq, WeightedL1
@@ -25,6 +28,7 @@ from penreg.terms.penalty import Penalty
 
 if TYPE_CHECKING:
     from penreg.compiled import Compiled
+    from penreg.testing import check_term
 
 __version__ = "0.1.0"
 
@@ -38,11 +42,18 @@ __all__ = [
     "Compiled",
     "Constraint",
     "ConvergenceError",
+    "CustomConstraint",
+    "CustomLoss",
+    "CustomPenalty",
     "ElasticNet",
     "Fit",
+    "Fused",
+    "GeneralizedL1",
+    "GroupL1",
     "Huber",
     "InfeasibleError",
     "InputError",
+    "Linear",
     "Loss",
     "Lq",
     "Model",
@@ -51,14 +62,16 @@ __all__ = [
     "PenregError",
     "Quantile",
     "Squared",
+    "TrendFilter",
     "TuningFreeL1",
     "UnboundedError",
     "UnsupportedError",
     "WeightedL1",
+    "check_term",
 ]
 
 # Names whose modules load a heavy library, and so are imported on first use.
-_LAZY = {"Compiled": "penreg.compiled"}
+_LAZY = {"Compiled": "penreg.compiled", "check_term": "penreg.testing"}
 
 
 def __getattr__(name: str) -> Any:

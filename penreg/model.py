@@ -15,6 +15,7 @@ from penreg.data.folds import split_rows
 from penreg.errors import InputError
 from penreg.parallel import choose_jobs
 from penreg.problem import Specification
+from penreg.results.choice import SolverChoice
 from penreg.results.cv import CV
 from penreg.results.fit import Fit
 from penreg.results.path import Path
@@ -205,6 +206,10 @@ class Model(Specification):
         data = self._read(X, y, weights, offset)[0]
         target = Tracer(self, data).budget_of(value) if name == "fraction" else value
         return Compiled(self, data, target, by_budget=name != "lam")
+
+    def explain(self, X: Any, y: Any, *, weights: Any = None, offset: Any = None) -> SolverChoice:
+        """Say which solver the model will get on these data, and why not a faster one."""
+        return Tracer(self, self._read(X, y, weights, offset)[0]).explain()
 
     def feature_names(self, X: Any, *, exclude: Iterable[str] = ()) -> list[str]:
         """Return the names of the coefficients, in order, leaving out columns such as y."""

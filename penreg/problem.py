@@ -14,12 +14,14 @@ from penreg.data.design import Design
 from penreg.data.schema import Schema
 from penreg.errors import InfeasibleError, UnboundedError
 from penreg.solution import Solution
+from penreg.terms import vetting
 from penreg.terms.constraint import Constraint
 from penreg.terms.context import Context, Pilot
 from penreg.terms.loss import Loss
 from penreg.terms.penalty import Budget, Penalty
 from penreg.terms.placed import PlacedPenalty
 from penreg.terms.shrinkage import Shrinkage
+from penreg.terms.written import examined
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,12 @@ class Specification:
         parts = [
             part for term in (self.penalty, self.fixed, *limited) if term for part in term.parts
         ]
-        return bool(self.loss.quadratic) and not any(part.term.needs_rows for part in parts)
+        built_in = not any(vetting.is_users(loss, "expression") for _, loss in self.loss.parts)
+        return (
+            bool(self.loss.quadratic)
+            and built_in
+            and not any(part.term.needs_rows for part in parts)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,8 +81,8 @@ class Problem:
     def build(cls, spec: Specification, data: Dataset, pilot: Pilot) -> Problem:
         """Standardize the data and place each term on it."""
         design = Design(data, intercept=spec.intercept, standardize=spec.standardize)
-        (n, p), loss = design.shape, spec.loss.learn(pilot)
-        y = data.y[design.rows]
+        (n, p), y = design.shape, data.y[design.rows]
+        loss = examined(spec.loss.learn(pilot), y)
         offset = np.zeros(n) if data.offset is None else data.offset[design.rows]
         level = loss.best_constant(y, offset, design.weights) if spec.intercept else 0.0
         if loss.of_residual:
@@ -90,6 +97,8 @@ class Problem:
         boxes, budgets, general = {}, {}, {}
         for index, given in enumerate(spec.constraints):
             constraint = given.prepare(context)
+            if vetting.is_users(constraint, "conditions"):
+                vetting.check_constraint(constraint, p)
             if isinstance(constraint, Budget):
                 placed = PlacedPenalty.place(constraint.penalty, context, design.scale)
                 budgets[index] = placed, constraint.limit
@@ -143,9 +152,9 @@ class Problem:
     @cached_property
     def eta_unit(self) -> float:
         """A typical change in the linear predictor."""
-        if not self.loss.of_residual:
+        if not (self.loss.of_residual or self.loss.in_y_units):
             return 1.0
-        return float(np.abs(self.y) @ self.weights) or 1.0
+        return float(np.abs(self.y - self.offset) @ self.weights) or 1.0
 
     @cached_property
     def gradient_units(self) -> Floats:
@@ -155,12 +164,13 @@ class Problem:
 
     @cached_property
     def balanced_lam(self) -> float:
-        """A lambda at which the penalty of a typical coefficient is about the null loss."""
+        """A lambda at which the penalty of a dense fit of typical size is about the null loss."""
         columns = np.flatnonzero(self.penalty.support & (self.design.norms > 0))
+        size = self.eta_unit * np.sqrt(min(len(self.y), len(columns))) / max(len(columns), 1)
         uneven = 1 + np.cos(np.arange(len(columns)) ** 2) / 2  # So that differences are not 0.
-        typical = uneven * self.eta_unit / self.design.norms[columns]
+        typical = size * uneven / self.design.norms[columns]
         value = abs(float(self.penalty.value(columns, typical[None])[0]))
-        return self.loss_unit * len(columns) / value if 0 < value < np.inf else 1.0
+        return self.loss_unit / value if 0 < value < np.inf else 1.0
 
     def predictor(self, block: Block, coefs: Floats, intercepts: Floats) -> Floats:
         """Return eta for each row of `coefs`."""
@@ -197,6 +207,14 @@ class Problem:
         for low, high in self.boxes.values():  # Scaling and back must not cross a bound.
             raw = np.where(coefs == (low * self.design.scale)[columns], low[columns], raw)
             raw = np.where(coefs == (high * self.design.scale)[columns], high[columns], raw)
+        for coupling in (c for placed in self.penalties for c in placed.couplings):
+            # Nor must it part coefficients that are exactly equal in the data's units.
+            full = np.zeros(len(self.origin))
+            for row in raw if (coupling.view != 1).any() else ():
+                full[columns] = row
+                seen = full[coupling.columns]
+                full[coupling.columns] = coupling.term.snap(seen, 1e-15 * np.abs(seen))
+                row[:] = full[columns]
         return raw, intercepts + self.level - raw @ self.design.mean[columns]
 
     def pinned(self) -> Problem:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from penreg.data.dataset import Dataset
 from penreg.errors import InputError
 from penreg.pilot import PilotFits
 from penreg.problem import Problem, Specification
+from penreg.results.choice import SolverChoice
 from penreg.results.path import Path
 from penreg.solution import Solution
 from penreg.solvers.grid import automatic_lams
@@ -70,7 +71,10 @@ class Tracer:
         condense: bool = True,
     ) -> None:
         given = given or data
-        self._rows, self._has_offset = np.count_nonzero(given.weights), given.offset is not None
+        self._rows, self._has_offset = (
+            int(np.count_nonzero(given.weights)),
+            given.offset is not None,
+        )
         if condense and spec.condensable and worth_condensing(data):
             data = pool(cross_products(data)).as_rows(data, intercept=spec.intercept)
         # Small products don't wake BLAS's threads, and huge factorizations are best left to them.
@@ -84,6 +88,13 @@ class Tracer:
     def threads(self) -> bool:
         """Whether such models can be solved side by side in threads."""
         return self._route.threads
+
+    def explain(self) -> SolverChoice:
+        """Return the solver that is tried first, and why no faster one is."""
+        choice = self._route.explain()
+        rows = len(self.problem.y)
+        condensed = f", with {self._rows} rows condensed to {rows}" * (rows < self._rows)
+        return replace(choice, method=choice.method + condensed)
 
     def solve(self, grid: Grid) -> tuple[Solution, Floats | None]:
         """Return the solution on a grid, and its budgets in the constrained form."""
@@ -114,7 +125,7 @@ class Tracer:
 
     def as_path(self, solution: Solution, budgets: Floats | None) -> Path:
         """Restate a solution for the user."""
-        return Path.of(self.problem, solution, int(self._rows), self._has_offset, budgets)
+        return Path.of(self.problem, solution, self._rows, self._has_offset, budgets)
 
     def path(self, grid: Grid) -> Path:
         """Solve on a grid, and restate the solution for the user."""

@@ -18,6 +18,8 @@ class Solver(ABC):
 
     #: Whether several problems can be solved side by side in threads, and not just in processes.
     threads: ClassVar[bool] = True
+    #: What `Model.explain` calls it.
+    title: ClassVar[str] = "the native solver"
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
@@ -26,6 +28,10 @@ class Solver(ABC):
     @abstractmethod
     def refusal(cls, problem: Problem) -> str | None:
         """Return why the method can't take the problem, or None if it can."""
+
+    def plan(self) -> tuple[str, str]:
+        """Return how `fit.solver` will start, and a few words on the method."""
+        return "native", self.title
 
     @abstractmethod
     def top(self) -> float:

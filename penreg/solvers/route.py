@@ -11,6 +11,7 @@ import numpy as np
 from penreg.arrays import Floats
 from penreg.errors import ConvergenceError, UnsupportedError
 from penreg.problem import Problem
+from penreg.results.choice import SolverChoice
 from penreg.solution import Solution
 from penreg.solvers.base import Solver
 from penreg.solvers.bridge.reweighting import Reweighting
@@ -61,6 +62,14 @@ class Route:
     def threads(self) -> bool:
         """Whether problems like this one can be solved side by side in threads."""
         return self._solver(self._reach).threads
+
+    def explain(self) -> SolverChoice:
+        """Return the solver that is tried first, and why no faster one is."""
+        problem, first = self.problem, self._candidates[0]
+        faster = NATIVE_SOLVERS if first is ConicSolver else ()
+        asked = f'the model asks for solver="{problem.spec.solver}"'
+        reasons = {solver.title: solver.refusal(problem) or asked for solver in faster}
+        return SolverChoice(*self._solver(self._reach).plan(), reasons)
 
     def top(self) -> float:
         """Return the least lambda beyond which the solution stays the same, or infinity."""

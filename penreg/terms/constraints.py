@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from penreg.arrays import Floats
-from penreg.errors import InfeasibleError
+from penreg.arrays import Floats, Mask, Matrix
+from penreg.errors import InfeasibleError, InputError
 from penreg.terms.constraint import Constraint
-from penreg.terms.context import Context, as_per_column
+from penreg.terms.context import Context, as_per_column, as_rows
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -33,7 +33,7 @@ class Bounds(Constraint):
 
     def prepare(self, context: Context) -> Constraint:
         lower, upper = self._limits(context)
-        empty = (lower > upper) | (lower == np.inf) | (upper == -np.inf)
+        empty = _empty(lower, upper)
         if empty.any():
             j = int(np.argmax(empty))
             raise InfeasibleError(
@@ -56,3 +56,68 @@ class Bounds(Constraint):
             for side, given, far in (("lower", self.lower, -np.inf), ("upper", self.upper, np.inf))
         )
         return lower, upper
+
+
+class Linear(Constraint):
+    """lower <= A b <= upper. ``Linear(np.ones(p), 1, 1)`` makes the coefficients sum to one.
+
+    Its multiplier has an entry for each row, signed as that of `Bounds`.
+
+    Parameters
+    ----------
+    A : array, sparse matrix, frame, dict or list of dicts
+        One row or several, with a column for each coefficient, by position or by name.
+    lower, upper : float or array, optional
+        The limits of all rows, or of each.
+    """
+
+    def __init__(self, A: Any, lower: Any = None, upper: Any = None) -> None:
+        self.A = as_rows(A, "Linear's A")
+        rows = len(self.A) if isinstance(self.A, list) else self.A.shape[0]
+        self.lower = _per_row(-np.inf if lower is None else lower, "lower", rows)
+        self.upper = _per_row(np.inf if upper is None else upper, "upper", rows)
+        empty = _empty(self.lower, self.upper)
+        if empty.any():
+            raise InfeasibleError(
+                f"Linear is infeasible: its limits leave no room in row {empty.argmax()}."
+            )
+
+    def prepare(self, context: Context) -> Constraint:
+        return Linear(context.align(self.A, "Linear's A"), self.lower, self.upper)
+
+    def involves(self, size: int) -> Mask:
+        return np.bincount(self._matrix(size).indices, minlength=size) > 0
+
+    def conditions(self, coef: cp.Expression) -> list[cp.Constraint]:
+        A, (equal, above, below) = self._matrix(coef.size), self._kinds()
+        return [
+            *([A[equal] @ coef - self.upper[equal] == 0] if equal.any() else []),
+            *([A[above] @ coef >= self.lower[above]] if above.any() else []),
+            *([A[below] @ coef <= self.upper[below]] if below.any() else []),
+        ]
+
+    def multiplier(self, duals: list[Floats]) -> Any:
+        signed, present = np.zeros(len(self.lower)), iter(duals)
+        for rows, sign in zip(self._kinds(), (1, -1, 1), strict=True):
+            if rows.any():
+                signed[rows] += sign * next(present)
+        return super().multiplier([signed])
+
+    def _kinds(self) -> tuple[Mask, Mask, Mask]:
+        """Return the rows that are equations, and the others that have each limit."""
+        equal = self.lower == self.upper
+        return equal, ~equal & (self.lower > -np.inf), ~equal & (self.upper < np.inf)
+
+    def _matrix(self, size: int) -> Matrix:
+        return Context.unnamed(size).align(self.A, "Linear's A")
+
+
+def _empty(lower: Floats, upper: Floats) -> Mask:
+    return (lower > upper) | (lower == np.inf) | (upper == -np.inf)
+
+
+def _per_row(limits: Any, side: str, rows: int) -> Floats:
+    checked = np.asarray(as_per_column(np.asarray(limits), f"Linear's {side}"))
+    if checked.size not in (1, rows):
+        raise InputError(f"Linear's {side} must be a number, or one for each of A's {rows} rows.")
+    return np.full(rows, checked)

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from penreg.arrays import Floats, Indices
+from penreg.arrays import Floats, Indices, Matrix
+from penreg.data.checks import as_matrix, is_sparse
+from penreg.data.frames import is_frame
 from penreg.data.schema import Schema
 from penreg.errors import InputError
 
@@ -83,6 +85,35 @@ class Context:
                 "Give one for each of model.feature_names(X), or a dict by name."
             )
         return np.full(self.size, values)
+
+    def align(self, rows: Any, what: str) -> Matrix:
+        """Return what `as_rows` gave as compressed sparse rows, with one column for each here."""
+        if isinstance(rows, list):
+            return as_rows(np.array([self.expand(row, what, 0.0) for row in rows]), what)
+        if rows.shape[1] != self.size:
+            raise InputError(
+                f"{what} has {rows.shape[1]} columns, but applies to {self.size}. Give one for "
+                "each of model.feature_names(X), or name them."
+            )
+        return rows
+
+
+def as_rows(rows: Any, what: str) -> Any:
+    """Check and copy a matrix: as compressed sparse rows, or as one dict a row if it has names."""
+    from scipy.sparse import csr_array
+
+    if is_frame(rows) and all(isinstance(name, str) for name in rows.columns):
+        rows = [dict(zip(rows.columns, row, strict=True)) for row in rows.to_numpy()]
+    named = [rows] if hasattr(rows, "keys") and not is_frame(rows) and not is_sparse(rows) else rows
+    if isinstance(named, list | tuple) and named and all(hasattr(row, "keys") for row in named):
+        checked = [as_per_column(row, what) for row in named]
+        return checked if isinstance(checked[0], dict) else as_rows(np.array(checked), what)
+    matrix = as_matrix(rows.to_numpy() if is_frame(rows) else rows, what)
+    matrix = csr_array(matrix.T if np.ndim(rows) == 1 else matrix, copy=True)
+    if not np.isfinite(matrix.data).all():
+        raise InputError(f"{what} must be finite, but has NaN or infinite entries.")
+    matrix.eliminate_zeros()
+    return matrix
 
 
 def as_per_column(values: Any, what: str, *, minimum: float = -np.inf) -> PerColumn:

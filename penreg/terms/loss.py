@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 from abc import abstractmethod
+from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +29,8 @@ class Loss(Term):
 
     #: Whether the loss is a function of r = y - eta alone, least at r = 0, where it is 0.
     of_residual = False
+    #: Whether eta is in the units of y, as it is for any loss of the residual.
+    in_y_units = False
     #: The factor c where the loss is c r² / 2.
     quadratic: float | None = None
     #: Whether adding a constant to eta changes nothing, so that columns are centred for free.
@@ -42,11 +46,13 @@ class Loss(Term):
 
     def value(self, y: Floats, eta: Floats) -> Floats:
         """Return the loss of each row."""
-        import cvxpy as cp
-
+        variable, expression = _written_out(self, y)
+        rows = np.atleast_2d(np.array(eta, dtype=float))
         with np.errstate(all="ignore"):
-            rows = [self.expression(y, cp.Constant(row)).value for row in np.atleast_2d(eta)]
-        return np.array(rows, dtype=float).reshape(eta.shape)
+            for row in rows:
+                variable.save_value(row)
+                row[:] = expression.value
+        return rows.reshape(eta.shape)
 
     def gradient(self, y: Floats, eta: Floats) -> Floats:
         """Return dl / d eta for each row."""
@@ -170,6 +176,26 @@ class Loss(Term):
         return getattr(type(self), method) is not getattr(Loss, method)
 
 
+class _Recent(threading.local):
+    def __init__(self) -> None:
+        self.entries: deque[tuple[Loss, Floats, cp.Variable, cp.Expression]] = deque(maxlen=4)
+
+
+_recent = _Recent()
+
+
+def _written_out(loss: Loss, y: Floats) -> tuple[cp.Variable, cp.Expression]:
+    """Return the loss of a variable. Evaluating it again is far quicker than writing it again."""
+    import cvxpy as cp
+
+    for known, response, variable, expression in _recent.entries:
+        if known is loss and np.array_equal(response, y):
+            return variable, expression
+    variable = cp.Variable(len(y))
+    _recent.entries.append((loss, y.copy(), variable, loss.expression(y, variable)))
+    return _recent.entries[-1][2:]
+
+
 class LossSum(Loss):
     """Σ_k c_k l_k(y, eta): what adding and scaling losses gives."""
 
@@ -177,6 +203,7 @@ class LossSum(Loss):
         self.summands = tuple(part for part in parts if part[0] > 0)
         losses = [loss for _, loss in self.summands]
         self.of_residual = all(loss.of_residual for loss in losses)
+        self.in_y_units = any(loss.in_y_units or loss.of_residual for loss in losses)
         if losses and all(loss.quadratic for loss in losses):
             self.quadratic = self._sum(lambda loss: loss.quadratic)
 

@@ -46,6 +46,10 @@ class Penalty(Term):
         """Return the penalty as powers and group norms, which native solvers can take."""
         return None
 
+    def split(self, size: int) -> list[Penalty]:
+        """Return penalties that sum to this one, if some of them have a `shrinkage`."""
+        return [self]
+
     def degree(self, size: int, unit: float) -> float | None:
         """Return the d for which P(unit b) = unit^d P(b), or None.
 

@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
+from penreg.terms import vetting
 from penreg.terms.context import Context
+from penreg.terms.custom import CustomPenalty
 from penreg.terms.penalty import Penalty
 from penreg.terms.shrinkage import Shrinkage
 
@@ -40,32 +42,37 @@ class PlacedPenalty:
     @classmethod
     def place(cls, penalty: Penalty | None, context: Context, scale: Floats) -> PlacedPenalty:
         """Resolve a penalty's columns and scaling."""
-        size = context.size
-        total, couplings, excluded = Shrinkage(size), [], np.zeros(size, dtype=bool)
+        placed = cls(Shrinkage(context.size), (), np.zeros(context.size, dtype=bool))
         for part in penalty.parts if penalty else ():
             seen = context.narrowed(part.within)
             if part.factor == 0 or seen.size == 0:
                 continue
-            term = part.term.prepare(
-                replace(seen, unit=scale[seen.columns]) if part.sees_scaled else seen
-            )
+            if part.sees_scaled:
+                seen = replace(seen, unit=scale[seen.columns])
             view = np.ones(seen.size) if part.sees_scaled else 1 / scale[seen.columns]
-            shrinkage = term.shrinkage(seen.size)
-            if shrinkage is not None and (shrinkage.groups is None or np.ptp(view) == 0):
-                infinite = np.isinf(shrinkage.weights(1))
-                if infinite.any():
-                    excluded[seen.columns[infinite]] = True
-                    finite = np.where(infinite, 0.0, shrinkage.powers[1])
-                    shrinkage = replace(shrinkage, powers={**shrinkage.powers, 1: finite})
-                if not part.sees_scaled:
-                    shrinkage = shrinkage.of_multiple(view)
-                if part.within:
-                    shrinkage = shrinkage.spread(seen.columns, size)
-                if not total.overlaps(shrinkage):
-                    total += shrinkage.times(part.factor)
-                    continue
-            couplings.append(Coupling(term, part.factor, seen.columns, view))
-        return cls(total, tuple(couplings), excluded)
+            for term in _vetted(part.term.prepare(seen), seen.size).split(seen.size):
+                placed = placed._plus(
+                    Coupling(term, part.factor, seen.columns, view), bool(part.within)
+                )
+        return placed
+
+    def _plus(self, new: Coupling, narrowed: bool) -> PlacedPenalty:
+        """Add a term: as shrinkage if it is that, and else as a coupling."""
+        shrinkage, excluded = new.term.shrinkage(len(new.columns)), self.excluded.copy()
+        if shrinkage is None or (shrinkage.groups is not None and np.ptp(new.view) > 0):
+            return replace(self, couplings=(*self.couplings, new))
+        infinite = np.isinf(shrinkage.weights(1))
+        if infinite.any():
+            excluded[new.columns[infinite]] = True
+            finite = np.where(infinite, 0.0, shrinkage.powers[1])
+            shrinkage = replace(shrinkage, powers={**shrinkage.powers, 1: finite})
+        if (new.view != 1).any():
+            shrinkage = shrinkage.of_multiple(new.view)
+        if narrowed:
+            shrinkage = shrinkage.spread(new.columns, len(excluded))
+        if self.shrinkage.overlaps(shrinkage):
+            return replace(self, couplings=(*self.couplings, new))
+        return PlacedPenalty(self.shrinkage + shrinkage.times(new.factor), self.couplings, excluded)
 
     def dropped(self) -> PlacedPenalty:
         """Return no penalty, on the same columns."""
@@ -92,3 +99,16 @@ class PlacedPenalty:
             full[columns] = coef
             values[point] += sum(coupling.value(full) for coupling in self.couplings)
         return values
+
+
+def _vetted(term: Penalty, size: int) -> Penalty:
+    """Check a user's penalty, and set aside what it inherited from a different expression."""
+    if not vetting.is_users(term, "expression"):
+        return term
+    vetting.check_penalty(term, size)
+    inherited = (vetting.author(term, method) for method in ("value", "shrinkage", "snap"))
+    if all(
+        cls is Penalty or issubclass(cls, vetting.author(term, "expression")) for cls in inherited
+    ):
+        return term
+    return CustomPenalty(term.expression, repr(term))

@@ -40,6 +40,12 @@ class Search:
         self._formulation: Formulation | None = None
         self._lam = problem.balanced_lam
 
+    def plan(self) -> tuple[str, str]:
+        """Return the first back end, and whether it gets a working set."""
+        whole = len(self._columns) == len(self._everything)
+        columns = "all columns at once" if whole else "a growing working set of columns"
+        return self._backends[0].name.lower(), f"CVXPY, on {columns}"
+
     def aim(self, targets: Floats) -> None:
         """Choose units for the loosest of the targets to come."""
         positive = targets[targets > 0]

@@ -42,6 +42,10 @@ class ConicSolver(Solver):
             return "Lq with q < 1 is not convex, and CVXPY takes only convex models"
         return None
 
+    def plan(self) -> tuple[str, str]:
+        with _CVXPY_LOCK:
+            return self._by_lam.plan()
+
     def top(self) -> float:
         with _CVXPY_LOCK:
             return self._top[0]

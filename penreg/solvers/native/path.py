@@ -29,6 +29,8 @@ _CERTIFIED_AT_ONCE = 1 << 16  # Entries of eta: enough to vectorize, few enough 
 class NativePath(Solver):
     """Smooth losses with shrinkage penalties and bounds."""
 
+    title = "the native solver for smooth losses"
+
     @classmethod
     def refusal(cls, problem: Problem) -> str | None:
         if not problem.loss.smooth:
@@ -41,6 +43,9 @@ class NativePath(Solver):
         if not _engines(problem):
             return "no native method takes this combination of penalties"
         return None
+
+    def plan(self) -> tuple[str, str]:
+        return "native", f"{self._walker.method}, on a working set of columns"
 
     def top(self) -> float:
         return self._summit[1].lam

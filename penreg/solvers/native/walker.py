@@ -67,6 +67,11 @@ class Walker:
         self._fitter = _fitter_for(problem, self._engines[0]())
         self._rewind()
 
+    @property
+    def method(self) -> str:
+        """The name of the method now in use."""
+        return self._fitter.name
+
     def next_engine(self) -> bool:
         """Change to the next engine, and tell whether there was one."""
         if len(self._engines) == 1:
@@ -82,7 +87,7 @@ class Walker:
             self._rewind()
         if np.isinf(self._lam):  # A ridge-like path has no top; start where the fit is small.
             self._lam = max(problem.balanced_lam, 0.0 if by_budget else targets[0])
-        tiny = 1e-10 * (top if top < np.inf else problem.balanced_lam / len(problem.origin))
+        tiny = 1e-10 * (top if top < np.inf else 1e-3 * problem.balanced_lam)
         accuracy = 0.5 * problem.spec.tol * problem.loss_unit
         legs, names, stride = [], [], _STRIDE
         while len(targets):
@@ -100,7 +105,7 @@ class Walker:
                 self._lam,
             )
             legs.append(self._walk_leg(leg))
-            names.append(self._fitter.name)
+            names.append(self.method)
             targets = targets[len(legs[-1].fitted.lams) :]
             # Where the path has stopped taking in columns, stride out.
             stride = max(stride**2, 0.01) if len(working) <= size + 2 else _STRIDE

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 class QuantilePath(Solver):
     """Losses that are linear on either side of r = 0, with L1 penalties."""
 
+    title = "the native simplex"
+
     @classmethod
     def refusal(cls, problem: Problem) -> str | None:
         if not _is_pinball(problem.loss):

@@ -48,7 +48,7 @@ class Leg(NamedTuple):
 
     def head(self, count: int) -> Leg:
         """Return the first points."""
-        return self._make(part[:count] for part in self)
+        return Leg._make(part[:count] for part in self)
 
     @classmethod
     def join(cls, legs: list[Leg]) -> Leg:

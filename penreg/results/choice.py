@@ -1,0 +1,31 @@
+"""Which solver a model gets, and why."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from penreg.results.summary import Summarized, Summary
+
+
+@dataclass(frozen=True, repr=False)
+class SolverChoice(Summarized):
+    """The answer of `Model.explain`.
+
+    Attributes
+    ----------
+    solver
+        "native", or the name of the CVXPY back end that is tried first.
+    method
+        How it will go about the problem.
+    passed_over
+        For each faster solver, why it was not chosen.
+    """
+
+    solver: str
+    method: str
+    passed_over: dict[str, str]
+
+    def summary(self) -> Summary:
+        """Return the choice and its reasons."""
+        notes = [f"Not {name}: {reason}." for name, reason in self.passed_over.items()]
+        return Summary("Solver", {"solver": self.solver, "method": self.method}, notes=notes)

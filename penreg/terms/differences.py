@@ -1,0 +1,117 @@
+"""Penalties on linear combinations of the coefficients, such as differences of neighbours."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from penreg.arrays import Floats, Matrix
+from penreg.data.checks import as_count, as_vector
+from penreg.errors import InputError
+from penreg.terms.context import Context, as_rows
+from penreg.terms.penalty import Penalty
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+
+class GeneralizedL1(Penalty):
+    """‖D b‖₁: the generalized lasso, on the coefficients in the data's units.
+
+    Where a row of D is a difference of two coefficients, those that it fuses are exactly equal.
+
+    Parameters
+    ----------
+    D : array, sparse matrix, frame or list of dicts
+        One column for each coefficient, by position or by name.
+    """
+
+    def __init__(self, D: Any) -> None:
+        self.D = as_rows(D, "GeneralizedL1's D")
+
+    def prepare(self, context: Context) -> Penalty:
+        return GeneralizedL1(context.align(self.D, "GeneralizedL1's D"))
+
+    def expression(self, beta: cp.Expression) -> cp.Expression:
+        import cvxpy as cp
+
+        return cp.norm1(self._matrix(beta.size) @ beta)
+
+    def value(self, beta: Floats) -> float:
+        return float(np.abs(self._matrix(len(beta)) @ beta).sum())
+
+    def degree(self, size: int, unit: float) -> float:
+        return 1.0
+
+    def snap(self, beta: Floats, tolerance: Floats) -> Floats:
+        """Give each run of fused coefficients one value: zero if any is, else their median."""
+        from scipy.sparse.csgraph import connected_components
+
+        D = self._matrix(len(beta))
+        counts, near = np.diff(D.indptr), np.abs(D @ beta) <= abs(D) @ tolerance
+        pairs = abs(D[near & (counts == 2) & (D.sum(axis=1) == 0)])
+        _, runs = connected_components(pairs.T @ pairs, directed=False)
+        sizes = np.bincount(runs)
+        levels = beta[np.lexsort((beta, runs))[np.cumsum(sizes) - (sizes + 1) // 2]]
+        levels[runs[beta == 0]] = levels[runs[D[near & (counts == 1)].indices]] = 0.0
+        return levels[runs]
+
+    def _matrix(self, size: int) -> Matrix:
+        return Context.unnamed(size).align(self.D, "GeneralizedL1's D")
+
+
+class _Differences(Penalty):
+    """A generalized lasso whose matrix depends on how many columns it is given."""
+
+    @abstractmethod
+    def matrix(self, size: int) -> Matrix:
+        """Return D for `size` coefficients."""
+
+    def prepare(self, context: Context) -> Penalty:
+        D = self.matrix(context.size)
+        return GeneralizedL1(D if D.shape[0] else np.zeros((1, context.size)))
+
+    def expression(self, beta: cp.Expression) -> cp.Expression:
+        return self.prepare(Context.unnamed(beta.size)).expression(beta)
+
+
+class Fused(_Differences):
+    """Σ |b_(j+1) - b_j|: the fused lasso, which makes runs of neighbours exactly equal."""
+
+    def matrix(self, size: int) -> Matrix:
+        return TrendFilter(0).matrix(size)
+
+
+class TrendFilter(_Differences):
+    """‖D b‖₁ for differences taken `order` + 1 times, which makes b piecewise polynomial.
+
+    Parameters
+    ----------
+    order : int
+        0 for constant pieces, 1 for linear ones, 2 for quadratic ones, and so on.
+    positions : array, optional
+        Where the coefficients lie, in rising order, if they are not evenly spaced.
+    """
+
+    def __init__(self, order: int = 1, positions: Any = None) -> None:
+        self.order = as_count(order, "TrendFilter's order", minimum=0)
+        self.positions = None if positions is None else as_vector(positions, "positions")
+        if self.positions is not None and (np.diff(self.positions) <= 0).any():
+            raise InputError(
+                "TrendFilter's positions must rise strictly. Sort them, and merge ties."
+            )
+
+    def matrix(self, size: int) -> Matrix:
+        import scipy.sparse
+
+        at = np.arange(size) if self.positions is None else self.positions
+        if len(at) != size:
+            raise InputError(f"TrendFilter has {len(at)} positions, but applies to {size} columns.")
+        D = scipy.sparse.eye_array(size, format="csr")
+        for k in range(min(self.order + 1, size)):
+            if k:  # Divided differences, so that a polynomial costs nothing at any spacing.
+                D = scipy.sparse.diags_array(k / (at[k:] - at[:-k])) @ D
+            D = D[1:] - D[:-1]
+        return D

@@ -1,0 +1,152 @@
+"""The group lasso."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.data.checks import as_grid, is_missing
+from penreg.errors import InputError
+from penreg.terms.context import Context
+from penreg.terms.penalty import Penalty
+from penreg.terms.shrinkage import Shrinkage, sum_of_norms
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+
+class GroupL1(Penalty):
+    """Σ_g √size_g ‖b_g‖₂, which sets whole groups exactly to zero.
+
+    ``GroupL1(groups) + L1()`` is the sparse-group lasso.
+
+    Parameters
+    ----------
+    groups : optional
+        One label for each column, or lists of columns by position or name, which may overlap. A
+        column in no group, or labelled None, is free. By default each column of a frame is a
+        group, so that a categorical column's dummies enter together.
+    weights : array, optional
+        One for each group, in order of first appearance, in place of √size.
+    """
+
+    sees_scaled = True
+
+    def __init__(self, groups: Any = None, weights: Any = None) -> None:
+        if isinstance(groups, Mapping):
+            groups = [_as_list(members) for members in groups.values()]
+        if isinstance(groups, str) or not isinstance(groups, Iterable | None):
+            raise InputError(
+                f"GroupL1 takes one label for each column, or lists of columns; got {groups!r}."
+            )
+        if groups is not None:
+            groups = groups.tolist() if hasattr(groups, "tolist") else list(groups)
+            if any(_is_list(entry) for entry in groups):
+                groups = [_as_list(entry) for entry in groups]
+        self.groups = groups
+        self.weights = None if weights is None else as_grid(weights, "GroupL1's weights")
+
+    def prepare(self, context: Context) -> Penalty:
+        if self.groups and isinstance(self.groups[0], list):
+            members = [context.locate(group, "A group of GroupL1") for group in self.groups]
+            sizes, flat = np.array(list(map(len, members))), np.concatenate(members)
+        else:
+            labels = self.groups
+            if labels is None:
+                labels = [context.schema.sources[j] for j in context.columns]
+            sizes, flat = _by_label(labels, context.size)
+        if not sizes.all() or len(sizes) == 0:
+            raise InputError("GroupL1 has an empty group, or none. Give each at least one column.")
+        weights = np.sqrt(sizes) if self.weights is None else self.weights
+        if len(weights) != len(sizes):
+            raise InputError(f"GroupL1 has {len(sizes)} groups, but {len(weights)} weights.")
+        return _Groups(flat, sizes, weights)
+
+    def expression(self, beta: cp.Expression) -> cp.Expression:
+        return self.prepare(Context.unnamed(beta.size)).expression(beta)
+
+    def shrinkage(self, size: int) -> Shrinkage | None:
+        return self.prepare(Context.unnamed(size)).shrinkage(size)
+
+
+class _Groups(Penalty):
+    """Groups by position: `members` lists the columns of each group in turn."""
+
+    def __init__(self, members: Indices, sizes: Indices, weights: Floats) -> None:
+        used = weights > 0
+        self.members, self.sizes, self.weights = (
+            members[np.repeat(used, sizes)],
+            sizes[used],
+            weights[used],
+        )
+        self._starts = np.cumsum(self.sizes) - self.sizes
+
+    def expression(self, beta: cp.Expression) -> cp.Expression:
+        return sum_of_norms(beta, np.split(self.members, self._starts[1:]), self.weights)
+
+    def value(self, beta: Floats) -> float:
+        return float(self.weights @ self._lengths(beta))
+
+    def degree(self, size: int, unit: float) -> float:
+        return 1.0
+
+    def shrinkage(self, size: int) -> Shrinkage | None:
+        if np.bincount(self.members, minlength=1).max() > 1:
+            return None
+        groups, radius = np.full(size, -1), np.zeros(size)
+        groups[self.members] = np.repeat(
+            np.minimum.reduceat(self.members, self._starts), self.sizes
+        )
+        radius[self.members] = np.repeat(self.weights, self.sizes)
+        return Shrinkage(size, {}, groups, radius)
+
+    def split(self, size: int) -> list[Penalty]:
+        """Set apart as many separate groups as come first: they can price the columns left out."""
+        if self.shrinkage(size) is not None:
+            return [self]
+        taken, apart = np.zeros(size, dtype=bool), np.zeros(len(self.sizes), dtype=bool)
+        for group, members in enumerate(np.split(self.members, self._starts[1:])):
+            if not taken[members].any():
+                taken[members] = apart[group] = True
+        return [_Groups(self.members, self.sizes, self.weights * mask) for mask in (apart, ~apart)]
+
+    def snap(self, beta: Floats, tolerance: Floats) -> Floats:
+        snapped = beta.copy()
+        snapped[
+            self.members[np.repeat(self._lengths(beta) <= self._lengths(tolerance), self.sizes)]
+        ] = 0.0
+        return snapped
+
+    def __repr__(self) -> str:
+        return "GroupL1 with overlapping or unevenly scaled groups"
+
+    def _lengths(self, beta: Floats) -> Floats:
+        return np.sqrt(np.add.reduceat(beta[self.members] ** 2, self._starts))
+
+
+def _by_label(labels: list[Any], size: int) -> tuple[Indices, Indices]:
+    """Return the groups' sizes and members, in order of first appearance."""
+    if len(labels) != size:
+        raise InputError(
+            f"GroupL1 has {len(labels)} labels, but applies to {size} columns. Give one for each "
+            "of model.feature_names(X), or lists of columns."
+        )
+    distinct = [label for label in dict.fromkeys(labels) if not is_missing(label)]
+    code_of = {label: code for code, label in enumerate(distinct)}
+    codes = np.array([code_of.get(label, -1) for label in labels])
+    return np.bincount(codes[codes >= 0]), np.argsort(codes, kind="stable")[(codes < 0).sum() :]
+
+
+def _is_list(entry: Any) -> bool:
+    return not isinstance(entry, str | int | float) and isinstance(entry, Iterable)
+
+
+def _as_list(entry: Any) -> list[Any]:
+    return (
+        (entry.tolist() if hasattr(entry, "tolist") else list(entry))
+        if _is_list(entry)
+        else [entry]
+    )

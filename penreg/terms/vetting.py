@@ -1,0 +1,107 @@
+"""Check that a user's term is convex and of the right shape, and name it if it is not."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from penreg.arrays import Floats
+from penreg.errors import InputError
+from penreg.terms.term import Term
+
+if TYPE_CHECKING:
+    from penreg.terms.constraint import Constraint
+    from penreg.terms.loss import Loss
+    from penreg.terms.penalty import Penalty
+
+_RULES = "Write it with CVXPY's functions, by the rules of disciplined convex programming."
+
+
+class TermError(InputError):
+    """A term is not convex, or has the wrong shape."""
+
+
+class EvaluationError(InputError):
+    """A term's own code raised an error."""
+
+
+def author(term: Term, method: str) -> type:
+    """Return the class whose version of `method` the term uses."""
+    return next(cls for cls in type(term).__mro__ if method in vars(cls))
+
+
+def is_users(term: Term, method: str) -> bool:
+    """Tell whether the term's `method` runs a user's code."""
+    module = author(term, method).__module__
+    return not module.startswith("penreg.") or module == "penreg.terms.custom"
+
+
+def is_current(term: Term, method: str) -> bool:
+    """Tell whether `method` was written for the term's expression, and not for a parent's."""
+    return issubclass(author(term, method), author(term, "expression"))
+
+
+def check_loss(loss: Loss, y: Floats) -> None:
+    """Refuse a loss that is not a convex expression with one entry for each row."""
+    expression = _written(loss, lambda eta: loss.expression(y, eta), len(y))
+    _require_convex(loss, expression)
+    if expression.shape != (len(y),):
+        raise TermError(
+            f"{loss!r} has the wrong shape: {expression.shape} for {len(y)} rows. Return one entry "
+            "for each row, with no sum or mean."
+        )
+
+
+def check_penalty(penalty: Penalty, size: int) -> None:
+    """Refuse a penalty that is not a convex scalar expression."""
+    expression = _written(penalty, penalty.expression, size)
+    _require_convex(penalty, expression)
+    if expression.size != 1:
+        raise TermError(
+            f"{penalty!r} has the wrong shape: {expression.shape}. Return a scalar, as cp.sum does."
+        )
+
+
+def check_constraint(constraint: Constraint, size: int) -> None:
+    """Refuse a constraint that is not a list of convex CVXPY constraints."""
+    import cvxpy as cp
+
+    conditions = _written(constraint, constraint.conditions, size)
+    if not (
+        isinstance(conditions, list | tuple)
+        and all(isinstance(c, cp.Constraint) for c in conditions)
+    ):
+        raise TermError(
+            f"{constraint!r} must return a list of CVXPY constraints, such as [cp.sum(coef) == 1]."
+        )
+    for place, condition in enumerate(conditions):
+        if not condition.is_dcp():
+            raise TermError(f"Condition {place} of {constraint!r} is not convex. {_RULES}")
+        if any(v.attributes["boolean"] or v.attributes["integer"] for v in condition.variables()):
+            raise TermError(f"{constraint!r} has an integer variable, so it is not convex.")
+
+
+def _written(term: Term, write: Callable[[Any], Any], size: int) -> Any:
+    import cvxpy as cp
+
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return write(cp.Variable(size))
+    except Exception as error:
+        raise EvaluationError(
+            f"{term!r} failed on a CVXPY vector of {size} entries, so its shape or its code is "
+            f"wrong: {type(error).__name__}: {str(error).strip()}"
+        ) from error
+
+
+def _require_convex(term: Term, expression: Any) -> None:
+    import cvxpy as cp
+
+    if not isinstance(expression, cp.Expression):
+        raise TermError(
+            f"{term!r} returned {type(expression).__name__}, not a CVXPY expression. {_RULES}"
+        )
+    if not expression.is_convex():
+        raise TermError(f"{term!r} is not convex, as far as CVXPY can tell. {_RULES}")

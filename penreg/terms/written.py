@@ -1,0 +1,111 @@
+"""A user's loss, with what can be found out about it by trying it on the data."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from penreg.arrays import Floats
+from penreg.terms import vetting
+from penreg.terms.loss import Loss, LossSum
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+
+def examined(loss: Loss, y: Floats) -> Loss:
+    """Return the loss with each of the user's own terms checked and measured."""
+    if not any(vetting.is_users(term, "expression") for _, term in loss.parts):
+        return loss
+    parts = [
+        (c, WrittenLoss(t, y) if vetting.is_users(t, "expression") else t) for c, t in loss.parts
+    ]
+    return parts[0][1] if len(parts) == 1 and parts[0][0] == 1 else LossSum(tuple(parts))
+
+
+class WrittenLoss(Loss):
+    """Offers only the methods that were written for the user's expression.
+
+    A loss that turns out to be a homogeneous function of the residual is solved as accurately in
+    any units of y as a built-in one.
+    """
+
+    def __init__(self, loss: Loss, y: Floats) -> None:
+        vetting.check_loss(loss, y)
+        self.loss = loss
+        spread = float(np.abs(y - np.median(y)).mean()) or 1.0
+        residual = spread * np.resize([0.3, -0.7, 1.9, -2.3, 0.011, -0.013, 31.0, -37.0], len(y))
+        with np.errstate(all="ignore"):
+            perfect, missed = self.value(y, np.array([y, y - residual]))
+            shifted = self._alike(self._trial(np.zeros(len(y)), -residual), missed)
+            self.in_y_units = shifted or bool(
+                (perfect <= np.minimum(missed, self.value(y, y + 1e-3 * residual))).all()
+            )
+            self.of_residual = shifted and not perfect.any() and bool((missed >= 0).all())
+            self._degree = self._find_degree(residual, missed, spread) if self.of_residual else None
+            if self.smooth:
+                self._check_derivatives(
+                    y, y - residual / 40 if self.in_y_units else residual / spread / 40
+                )
+
+    def expression(self, y: Floats, eta: cp.Expression) -> cp.Expression:
+        return self.loss.expression(y, eta)
+
+    def value(self, y: Floats, eta: Floats) -> Floats:
+        return self.loss.value(y, eta) if self.defines("value") else super().value(y, eta)
+
+    def gradient(self, y: Floats, eta: Floats) -> Floats:
+        return self.loss.gradient(y, eta)
+
+    def curvature(self, y: Floats, eta: Floats) -> Floats:
+        return np.broadcast_to(self.loss.curvature(y, eta), eta.shape)
+
+    def fenchel_gap(self, y: Floats, eta: Floats, score: Floats) -> Floats:
+        return self.loss.fenchel_gap(y, eta, score)
+
+    def defines(self, method: str) -> bool:
+        return self.loss.defines(method) and vetting.is_current(self.loss, method)
+
+    def in_units(self, unit: float) -> Loss | None:
+        return None if self._degree is None else unit**self._degree * self
+
+    def __repr__(self) -> str:
+        return repr(self.loss)
+
+    def _trial(self, y: Floats, eta: Floats) -> Floats:
+        """Return the loss at a made-up response, which the user's code may not accept."""
+        try:
+            return self.value(y, eta)
+        except (ValueError, ArithmeticError):
+            return np.full(len(y), np.nan)
+
+    @staticmethod
+    def _alike(a: Floats, b: Floats) -> bool:
+        return bool(
+            np.isfinite(b).all() and np.allclose(a, b, rtol=1e-6, atol=1e-9 * np.abs(b).max())
+        )
+
+    def _find_degree(self, residual: Floats, missed: Floats, spread: float) -> float | None:
+        """Return the d with l(c r) = c^d l(r), at the data's scale and at 1."""
+        zero = np.zeros(len(residual))
+        degree = float(np.round(np.log2(self._trial(zero, -2 * residual).sum() / missed.sum()), 4))
+        holds = all(
+            self._alike(self._trial(zero, -c * residual), c**degree * missed)
+            for c in (1e-4, 1e3, 1 / spread)
+        )
+        return degree if holds else None
+
+    def _check_derivatives(self, y: Floats, eta: Floats) -> None:
+        """Refuse a gradient that is not the expression's, since a fit would then be wrong."""
+        step = 1e-3 * float(np.abs(y - eta).mean() if self.in_y_units else 1.0)
+        points = np.array([eta - step, eta + step])
+        (low, high), (left, right) = Loss.value(self, y, points), self.gradient(y, points)
+        slope, slack = (
+            (high - low) / (2 * step),
+            1e-6 * (np.abs([left, right]).max() + np.abs(high).max() * 1e-6 / step),
+        )
+        if ((slope < left - slack) | (slope > right + slack)).any():  # True of no convex function.
+            raise vetting.TermError(
+                f"The gradient of {self!r} is not the derivative of its expression in eta."
+            )

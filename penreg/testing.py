@@ -1,0 +1,118 @@
+"""The conformance check that penreg's own terms pass, for the tests of users' terms."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from numpy.testing import assert_allclose
+
+from penreg.arrays import Floats
+from penreg.model import Model
+from penreg.terms import vetting
+from penreg.terms.constraint import Constraint
+from penreg.terms.context import Context
+from penreg.terms.loss import Loss
+from penreg.terms.losses import Squared
+from penreg.terms.penalties import L1
+from penreg.terms.penalty import Penalty
+
+
+def check_term(term: Loss | Penalty | Constraint, *, y: Any = None, columns: int = 6) -> None:
+    """Check a loss, penalty or constraint, and raise at the first fault.
+
+    The term must be convex and well shaped. Whatever it offers beyond its CVXPY expression must
+    agree with that expression. A model with it must give the same fit in both forms, and on the
+    automatic solver as through CVXPY.
+
+    Parameters
+    ----------
+    y : array, optional
+        A response that the loss accepts, if it needs a special kind, such as counts.
+    columns : int
+        The number of coefficients, if the term needs a particular one.
+
+    Raises
+    ------
+    AssertionError
+        If two parts of the term disagree.
+    PenregError
+        If the term is refused, or a model with it can't be solved.
+    """
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((40 + 2 * columns if y is None else len(y), columns))
+    y = (
+        X @ rng.standard_normal(columns) + rng.standard_normal(len(X))
+        if y is None
+        else np.asarray(y, float)
+    )
+    terms: dict[str, Any] = {"loss": Squared(), "penalty": L1()}
+    if isinstance(term, Loss):
+        terms["loss"] = term
+        _check_loss(term, y, 2 * rng.standard_normal((2, len(y))))
+    elif isinstance(term, Penalty):
+        terms["penalty"] = term
+        _check_penalty(term, rng.uniform(0.1, 2, columns) * rng.choice([-1, 1], columns))
+    else:
+        terms["constraints"] = [term]
+        vetting.check_constraint(term.prepare(Context.unnamed(columns)), columns)
+    _check_fits(term, terms, X, y)
+
+
+def _check_loss(loss: Loss, y: Floats, eta: Floats) -> None:
+    vetting.check_loss(loss, y)
+
+    def offers(method: str) -> bool:
+        return loss.defines(method) and vetting.is_current(loss, method)
+
+    def slope(function: Any) -> Floats:
+        return (function(y, eta + 1e-6) - function(y, eta - 1e-6)) / 2e-6
+
+    if offers("value"):
+        _agree(loss, "value", loss.value(y, eta), Loss.value(loss, y, eta), 1e-9)
+    if offers("gradient"):
+        _agree(
+            loss, "gradient", loss.gradient(y, eta), slope(lambda *at: Loss.value(loss, *at)), 1e-5
+        )
+    if offers("gradient") and offers("curvature"):
+        _agree(loss, "curvature", loss.curvature(y, eta) + 0 * eta, slope(loss.gradient), 1e-5)
+    if offers("gradient") and offers("fenchel_gap"):
+        other, slopes = eta[::-1], loss.gradient(y, eta[::-1])
+        bregman = loss.value(y, eta) - loss.value(y, other) - slopes * (eta - other)
+        _agree(loss, "fenchel_gap", loss.fenchel_gap(y, eta, -slopes), bregman, 1e-8)
+
+
+def _check_penalty(penalty: Penalty, beta: Floats) -> None:
+    prepared = penalty.prepare(Context.unnamed(len(beta)))
+    vetting.check_penalty(prepared, len(beta))
+    for point in (beta, np.abs(beta)):  # The first may lie outside the penalty's domain.
+        with np.errstate(all="ignore"):
+            expected = np.array(prepared.expression(cp.Constant(point)).value, dtype=float).item()
+        if not np.isfinite(expected):
+            continue
+        if vetting.is_current(prepared, "value"):
+            _agree(penalty, "value", prepared.value(point), expected, 1e-9)
+        shrinkage = prepared.shrinkage(len(beta))
+        if shrinkage is not None and vetting.is_current(prepared, "shrinkage"):
+            _agree(penalty, "shrinkage", shrinkage.value(point), expected, 1e-9)
+
+
+def _check_fits(term: Any, terms: dict[str, Any], X: Floats, y: Floats) -> None:
+    model = Model(**terms)
+    path = model.path(X, y, points=5)
+    fit, unit = path[2], abs(path.losses[0])
+    others = {
+        "constrained form": model.fit(X, y, budget=max(fit.budget, 0.0))
+        if fit.budget >= 0
+        else fit,
+        "fit through CVXPY": Model(**terms, solver="cvxpy").fit(X, y, lam=fit.lam),
+    }
+    for name, other in others.items():
+        objective = other.loss + fit.lam * other.penalty_value
+        _agree(term, name, (objective - fit.objective) / (unit or 1.0), 0.0, 1e-6)
+
+
+def _agree(term: Any, what: str, actual: Any, expected: Any, tolerance: float) -> None:
+    message = f"The {what} of {term!r} disagrees with its expression."
+    assert_allclose(actual, expected, rtol=tolerance, atol=tolerance, err_msg=message)
