@@ -121,9 +121,11 @@ class Shrinkage:
         """Return, for each coefficient, the sum of `values` over its group."""
         assert self.groups is not None
         labels = self.groups + 1
-        span = int(labels.max(initial=0)) + 1
-        rows = [np.bincount(labels, row, span)[labels] for row in np.atleast_2d(values)]
-        return np.array(rows, dtype=float).reshape(values.shape) * (labels > 0)
+        if values.ndim > 1:
+            return np.array([self.group_sums(row) for row in values]).reshape(values.shape)
+        sums = np.bincount(labels, values, 1).astype(float, copy=False)
+        sums[0] = 0.0
+        return sums[labels]
 
     def direction(self, coefs: Floats) -> Floats:
         """Return b_g / ‖b_g‖, and 0 in groups that are zero."""

@@ -6,7 +6,8 @@ coefficients are non-zero, and the Jacobian I + A J A' is never singular. Moving
 converges very fast when sigma is large (the semismooth Newton augmented Lagrangian method of Li,
 Sun and Toh).
 
-For a high power, b(r) has a sharp cusp while h itself is smooth, so steps on b go first.
+For a high power, b(r) has a sharp cusp while h itself is smooth, so steps on b go first. They
+do for groups too, where a warm start nearly always has the right ones.
 """
 
 from __future__ import annotations
@@ -71,15 +72,17 @@ class DualNewton(PointwiseEngine):
         unbounded = np.isinf(squares.lower).all() and np.isinf(squares.upper).all()
         powers = [q for q, weights in shrinkage.powers.items() if weights.any()]
         steep = min(powers, default=1) >= 2 and max(powers) > _STEEP
-        if steep and unbounded and shrinkage.groups is None:
-            start, solved = self._descend(design, target, shrinkage, start, optimal)
+        grouped = shrinkage.groups is not None
+        if unbounded and (steep or grouped):
+            descend = self._descend_groups if grouped else self._descend
+            start, solved = descend(design, target, shrinkage, start, optimal)
             if solved:
                 return start
         centre, residual = start, target - design.predict(start)
         gradient, steps = design.correlate(residual), 0
         mild = _STEEP if start.any() else 2
         curved = sum(w for q, w in shrinkage.curved.items() if q <= mild) > np.zeros(len(start))
-        boldness = _BOLDEST if curved.all() else 100.0
+        boldness = _BOLDEST if curved.all() else 10.0
         while True:
             # Round-off in b is sigma times that in A'r, so sigma can grow as the residual shrinks.
             sigma = boldness * length / max(float(np.linalg.norm(residual)), 1e-12 * length)
@@ -155,13 +158,60 @@ class DualNewton(PointwiseEngine):
             coef, residual, value = trial, left, new
         return coef, False
 
+    def _descend_groups(
+        self,
+        design: Block,
+        target: Floats,
+        shrinkage: Shrinkage,
+        coef: Floats,
+        optimal: Callable[[Floats, Floats], bool],
+    ) -> tuple[Floats, bool]:
+        """Take Newton steps on the non-zero groups, which from a warm start are the fewer."""
+        free = np.full(len(coef), np.inf)
+        gentle, bold = (
+            Proximal(shrinkage, sigma, self._norms, -free, free) for sigma in (1, _BOLDEST)
+        )
+        residual, close, support = target - design.predict(coef), np.False_, coef != 0
+        for _ in range(_MOST_PRIMAL_STEPS):
+            stop_if_abandoned()
+            gradient = design.correlate(residual)
+            if optimal(coef, gradient):
+                return coef, True
+            value = residual @ residual / 2 + shrinkage.value(coef)
+            # Zeros that are pulled too hard get a foothold, so that they have a direction.
+            footing = np.where(coef == 0, 1e-3 * gentle(gentle.sigma * gradient), coef)
+            idle = shrinkage.group_sums(coef**2) == 0
+            pulled = np.sign(gradient) * (np.abs(gradient) > shrinkage.weights(1))
+            footing = np.where(idle | (coef != 0), footing, 1e-9 * pulled * np.abs(coef).max())
+            if not (close and np.array_equal(footing != 0, support)):
+                root, support = bold.root_jacobian(footing), footing != 0
+                rows = design.values[root.on]
+                solve = _inverse(root(rows))
+            unmet = (gradient - shrinkage.gradient(footing))[root.on, None]
+            change = solve(root(root(unmet))[:, 0] @ rows)
+            step = np.zeros(len(coef))
+            step[root.on] = root(root(unmet - (rows @ change)[:, None]))[:, 0]
+            for share in 0.5 ** np.arange(8):
+                trial = footing + share * step
+                crossed = (shrinkage.weights(1) > 0) & (trial * footing < 0)
+                trial[crossed | (shrinkage.group_sums(trial * footing) < 0)] = 0.0
+                left = target - design.predict(trial)
+                if left @ left / 2 + shrinkage.value(trial) <= value * (1 + 1e-13):
+                    break
+            else:
+                break
+            # Once no group moves much, the last Hessian is as good as a new one.
+            close = (shrinkage.group_sums(step**2) <= 1e-3 * shrinkage.group_sums(trial**2)).all()
+            coef, residual = trial, left
+        return coef, False
+
     def _newton_step(
         self, root: RootJacobian, design: Block, misfit: Floats, *, exact: bool = False
     ) -> Floats:
         """Return (I + A J A')⁻¹ misfit. While an old factor preconditions well, none is made."""
         rows = design.values if len(root.on) == len(design) else design.values[root.on]
         worthwhile = min(rows.shape) // 14
-        if self._precondition is not None and worthwhile > 4 and not exact:
+        if self._precondition is not None and worthwhile > 20 and not exact:
             move = _conjugate_gradients(
                 lambda v: v + root(root((rows @ v)[:, None]))[:, 0] @ rows,
                 self._precondition,
