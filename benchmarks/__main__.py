@@ -14,8 +14,8 @@ from pathlib import Path
 from benchmarks import suites, tables
 from benchmarks.job import Probe, Race
 from benchmarks.process import Pool, WorkerError
-from benchmarks.publish import publish
-from benchmarks.race import FULL, QUICK, Effort, Heat
+from benchmarks.publish import keep, publish
+from benchmarks.race import FULL, QUICK, Effort, Heat, History
 from benchmarks.suites.untuned import path_and_cv
 from benchmarks.workloads import from_csv
 
@@ -34,12 +34,14 @@ def csv_jobs(file: Path) -> list[Race]:
     return path_and_cv(file.name.partition(".")[0], kind, partial(from_csv, file))
 
 
-def run(job: Race | Probe, everything: list[Race | Probe], pool: Pool, effort: Effort) -> dict:
+def run(
+    job: Race | Probe, everything: list[Race | Probe], pool: Pool, effort: Effort, history: History
+) -> dict:
     try:
         if isinstance(job, Probe):
-            return {"figures": [asdict(figure) for figure in job.measure(not effort.tighten)]}
+            return {"figures": [asdict(figure) for figure in job.measure(effort.quick)]}
         with tempfile.TemporaryDirectory() as folder:
-            record = Heat(job, pool, effort, Path(folder)).run()
+            record = Heat(job, pool, effort, Path(folder), history).run()
     except (WorkerError, TimeoutError) as error:
         return {"error": str(error) or "ran out of time"}
     record["targets"] = [asdict(target) for target in job.targets]
@@ -56,11 +58,11 @@ def main() -> None:
     add("--list", action="store_true", help="name the jobs and run nothing")
     add("--quick", action="store_true", help="three peers at their defaults, with tight caps")
     add("--write", action="store_true", help="update results.json and docs/performance.md")
-    add("--cap", type=float, metavar="SECONDS", help="give every peer at least this long")
+    add("--cap", type=float, metavar="SECONDS", help="run and tighten every peer for this long")
     add("--csv", type=Path, metavar="FILE", help="time path and CV on a file with a column y")
     options = parser.parse_args()
-    if options.write and (options.quick or options.csv):
-        parser.error("--write keeps full runs of the suites only: drop --quick and --csv")
+    if options.write and options.csv:
+        parser.error("--write keeps runs of the suites only: drop --csv")
 
     try:
         everything = list(csv_jobs(options.csv)) if options.csv else discover()
@@ -77,18 +79,20 @@ def main() -> None:
 
     effort = QUICK if options.quick else FULL
     if options.cap:
-        effort = replace(
-            effort, least_cap=options.cap, first_cap=max(options.cap, effort.first_cap)
-        )
-    records, start = {}, time.perf_counter()
+        first_cap = max(options.cap, effort.first_cap)
+        effort = replace(effort, least_cap=options.cap, first_cap=first_cap, thorough=True)
+    records, history, start = {}, {}, time.perf_counter()
     with closing(Pool()) as pool:
         for job in jobs:
             print(f"{job.name}  [{time.perf_counter() - start:.0f} s]", flush=True)
-            records[job.name] = run(job, everything, pool, effort)
-            print(tables.terminal(records[job.name]), flush=True)
+            records[job.name] = record = run(job, everything, pool, effort, history)
+            print(tables.terminal(record), flush=True)
+            if options.write:
+                names = [other.name for other in everything]
+                keep(job.name, record | {"quick": effort.quick}, pool.versions, names)
     print(*tables.family_lines(records), f"Done in {time.perf_counter() - start:.0f} s.", sep="\n")
     if options.write:
-        publish(records, pool.versions, [job.name for job in everything])
+        publish()
     if failed := [n for n, r in records.items() if "error" in r.get("entries", [r])[0]]:
         raise SystemExit(f"penreg failed in {', '.join(failed)}.")
 

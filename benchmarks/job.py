@@ -24,6 +24,9 @@ class Contestant:
         Untimed statements, run once the data is loaded. Matrices arrive in Fortran order.
     ladder
         Ever tighter keyword arguments, added to ``call`` in turn until it is accurate enough.
+    builds_on
+        The name of a peer whose call this one makes many times, as CV does a path. What an earlier
+        race on the same ``data`` showed to be hopeless for that peer is not tried for this one.
     """
 
     name: str
@@ -32,6 +35,7 @@ class Contestant:
     answer: str = ""
     setup: str = ""
     ladder: Sequence[str] = ()
+    builds_on: str = ""
 
     def call_with(self, setting: str) -> str:
         return f"{self.call[:-1]}, {setting})" if setting else self.call

@@ -39,6 +39,7 @@ CV_GLMNET = replace(
     name="cv.glmnet",
     call="cv.glmnet(X, y, lambda = lams, foldid = folds + 1)",
     answer="list(coefs = t(as.matrix(result$glmnet.fit$beta)), lams = lams)",
+    builds_on="glmnet",
 )
 CV_GLMNET_FORKED = replace(
     CV_GLMNET,
@@ -65,6 +66,7 @@ ADELIE_FIT = replace(ADELIE, setup=f"{ADELIE.setup}lams = np.array([lam])")
 ADELIE_CV = replace(
     ADELIE,
     call="cross_validate(X, ad.glm.gaussian(y), **options)",
+    builds_on="adelie",
     setup=ADELIE.setup
     + """
 def cross_validate(X, glm, **options):
@@ -115,8 +117,12 @@ def on_grid(knots, coefs):
 """,
 )
 SPLIT = "cv=PredefinedSplit(folds), n_jobs=cores"
-LASSO_CV = sklearn("LassoCV", f"alphas=lams, {SPLIT}", AT_BEST, TOLERANCES)
-LARS_CV = sklearn("LassoLarsCV", f"max_iter=10**5, {SPLIT}", AT_BEST)
+LASSO_CV = replace(
+    sklearn("LassoCV", f"alphas=lams, {SPLIT}", AT_BEST, TOLERANCES), builds_on="lasso_path"
+)
+LARS_CV = replace(
+    sklearn("LassoLarsCV", f"max_iter=10**5, {SPLIT}", AT_BEST), builds_on="lars_path"
+)
 LARS_CV_SERIAL = replace(
     LARS_CV, name="LassoLarsCV, one job", call=LARS_CV.call.replace("n_jobs=cores", "n_jobs=1")
 )

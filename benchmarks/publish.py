@@ -25,15 +25,21 @@ def hardware() -> str:
     return f"{processor}, {cores()} cores, {platform.system()}"
 
 
-def publish(records: dict[str, dict], versions: dict[str, dict], names: list[str]) -> None:
-    """Merge new records with those kept for the jobs in ``names``, and write everything out."""
+def keep(name: str, record: dict, versions: dict[str, dict], names: list[str]) -> None:
+    """Merge one job's record with those kept for the jobs in ``names``."""
     kept = json.loads(RESULTS.read_text()) if RESULTS.exists() else {"versions": {}, "jobs": {}}
+    merged = kept["jobs"] | {name: record | {"hardware": hardware()}}
+    lines = ",\n".join(f"{json.dumps(n)}: {json.dumps(merged[n])}" for n in names if n in merged)
     versions = kept["versions"] | versions
-    merged = kept["jobs"] | {n: record | {"hardware": hardware()} for n, record in records.items()}
-    jobs = {name: merged[name] for name in names if name in merged}
-    lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(job)}" for name, job in jobs.items())
-    RESULTS.write_text(f'{{"versions": {json.dumps(versions)},\n"jobs": {{\n{lines}\n}}}}\n')
+    draft = RESULTS.with_suffix(".tmp")  # So that an interruption cannot leave half a file.
+    draft.write_text(f'{{"versions": {json.dumps(versions)},\n"jobs": {{\n{lines}\n}}}}\n')
+    draft.replace(RESULTS)
 
+
+def publish() -> None:
+    """Write the kept results into the page and the chart."""
+    kept = json.loads(RESULTS.read_text())
+    jobs, versions = kept["jobs"], kept["versions"]
     page = PAGE.read_text()
     for place, text in (markdown(jobs) | {"setting": setting(jobs, versions)}).items():
         start, end = f"<!-- generated: {place} -->", "<!-- end -->"
@@ -88,3 +94,7 @@ def draw(races: dict[str, dict]) -> None:
     figure.legend(handles=handles, loc="outside upper center", ncols=4, frameon=False, fontsize=9)
     CHART.parent.mkdir(exist_ok=True)
     figure.savefig(CHART, dpi=120)
+
+
+if __name__ == "__main__":
+    publish()

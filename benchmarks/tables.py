@@ -24,6 +24,8 @@ def duration(seconds: float) -> str:
 def outcome(entry: dict) -> str:
     if "error" in entry:
         return "failed: " + " ".join(entry["error"].split())[:200]
+    if entry.get("skipped"):
+        return "skipped, as its path ran out of time"
     if not entry["runs"]:
         return f"over {duration(entry['seconds'])}"
     return duration(entry["seconds"]) + (f" ({entry['gap']:.0e})" if "gap" in entry else "")
@@ -112,7 +114,8 @@ def _table(header: list[str], rows: list[list[str]]) -> str:
 def markdown(records: dict[str, dict]) -> dict[str, str]:
     """The tables of the performance page, by the name of their place in it."""
     races, details, probes = [], [], []
-    for name, record in records.items():
+    for job, record in records.items():
+        name = f"{job} (`--quick`)" if record.get("quick") else job
         if "error" in record:
             probes.append([name, "", outcome(record), ""])
         elif "figures" in record:

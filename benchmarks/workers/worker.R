@@ -21,11 +21,16 @@ actions <- list(
     eval(parse(text = setup), scope)
     list(loaded = TRUE)
   },
-  run = function(call, batch) {
+  run = function(call, least) {
     code <- str2lang(call)
-    start <- Sys.time()
-    for (i in seq_len(batch)) scope$result <- eval(code, scope)
-    list(seconds = as.numeric(Sys.time() - start, units = "secs") / batch)
+    start <- as.numeric(Sys.time())
+    calls <- 0
+    repeat {
+      scope$result <- eval(code, scope)
+      calls <- calls + 1
+      elapsed <- as.numeric(Sys.time()) - start
+      if (elapsed >= least) return(list(seconds = elapsed / calls))
+    }
   },
   answer = function(expression, folder) {
     arrays <- eval(str2lang(expression), scope)

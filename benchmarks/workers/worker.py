@@ -30,13 +30,15 @@ def load(data: dict, setup: str) -> dict:
     return {}
 
 
-def run(call: str, batch: int) -> dict:
+def run(call: str, least: float) -> dict:
+    """The mean time of a call, repeated until ``least`` seconds have passed."""
     code = compile(call, "<contestant>", "eval")
     scope.pop("result", None)
-    start = time.perf_counter()
-    for _ in range(batch):
+    start, calls = time.perf_counter(), 0
+    while not calls or time.perf_counter() - start < least:
         scope["result"] = eval(code, scope)
-    return {"seconds": (time.perf_counter() - start) / batch}
+        calls += 1
+    return {"seconds": (time.perf_counter() - start) / calls}
 
 
 def answer(expression: str, folder: str) -> dict:
