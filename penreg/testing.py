@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import cvxpy as cp
@@ -12,10 +13,10 @@ from penreg.arrays import Floats
 from penreg.model import Model
 from penreg.terms import vetting
 from penreg.terms.constraint import Constraint
-from penreg.terms.context import Context
+from penreg.terms.context import Context, Pilot
 from penreg.terms.loss import Loss
 from penreg.terms.losses import Squared
-from penreg.terms.penalties import L1
+from penreg.terms.penalties import L1, Lq
 from penreg.terms.penalty import Penalty
 
 
@@ -24,7 +25,8 @@ def check_term(term: Loss | Penalty | Constraint, *, y: Any = None, columns: int
 
     The term must be convex and well shaped. Whatever it offers beyond its CVXPY expression must
     agree with that expression. A model with it must give the same fit in both forms, and on the
-    automatic solver as through CVXPY.
+    automatic solver as through CVXPY. `Lq` with q < 1 has only local solutions, so its fits are
+    not compared.
 
     Parameters
     ----------
@@ -48,16 +50,36 @@ def check_term(term: Loss | Penalty | Constraint, *, y: Any = None, columns: int
         else np.asarray(y, float)
     )
     terms: dict[str, Any] = {"loss": Squared(), "penalty": L1()}
+    context = replace(Context.unnamed(columns), pilot=_MadeUpPilot(len(y), columns))
     if isinstance(term, Loss):
         terms["loss"] = term
-        _check_loss(term, y, 2 * rng.standard_normal((2, len(y))))
+        for _, loss in term.learn(context.pilot).parts:
+            _check_loss(loss, y, 2 * rng.standard_normal((2, len(y))))
     elif isinstance(term, Penalty):
         terms["penalty"] = term
-        _check_penalty(term, rng.uniform(0.1, 2, columns) * rng.choice([-1, 1], columns))
+        beta = rng.uniform(0.1, 2, columns) * rng.choice([-1, 1], columns)
+        for part in term.parts:
+            seen = context.narrowed(part.within)
+            _check_penalty(part.term, seen, beta[seen.columns])
     else:
         terms["constraints"] = [term]
-        vetting.check_constraint(term.prepare(Context.unnamed(columns)), columns)
+        vetting.check_constraint(term.prepare(context), columns)
     _check_fits(term, terms, X, y)
+
+
+class _MadeUpPilot(Pilot):
+    """Stands in for the preliminary fits, so that terms which learn from them can be written."""
+
+    def __init__(self, rows: int, columns: int) -> None:
+        self.rows, self._columns = rows, columns
+
+    @property
+    def coef(self) -> Floats:
+        return np.linspace(0.5, 2, self._columns)
+
+    @property
+    def residual_scale(self) -> float:
+        return 1.0
 
 
 def _check_loss(loss: Loss, y: Floats, eta: Floats) -> None:
@@ -83,9 +105,10 @@ def _check_loss(loss: Loss, y: Floats, eta: Floats) -> None:
         _agree(loss, "fenchel_gap", loss.fenchel_gap(y, eta, -slopes), bregman, 1e-8)
 
 
-def _check_penalty(penalty: Penalty, beta: Floats) -> None:
-    prepared = penalty.prepare(Context.unnamed(len(beta)))
-    vetting.check_penalty(prepared, len(beta))
+def _check_penalty(penalty: Penalty, context: Context, beta: Floats) -> None:
+    prepared = penalty.prepare(context)
+    if not (type(penalty) is Lq and penalty.q < 1):
+        vetting.check_penalty(prepared, len(beta))
     for point in (beta, np.abs(beta)):  # The first may lie outside the penalty's domain.
         with np.errstate(all="ignore"):
             expected = np.array(prepared.expression(cp.Constant(point)).value, dtype=float).item()
@@ -101,6 +124,8 @@ def _check_penalty(penalty: Penalty, beta: Floats) -> None:
 def _check_fits(term: Any, terms: dict[str, Any], X: Floats, y: Floats) -> None:
     model = Model(**terms)
     path = model.path(X, y, points=5)
+    if path.local:
+        return
     fit, unit = path[2], abs(path.losses[0])
     others = {
         "constrained form": model.fit(X, y, budget=max(fit.budget, 0.0))
