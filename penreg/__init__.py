@@ -18,9 +18,11 @@ from penreg.results.path import Path
 from penreg.terms.adaptive import AdaptiveL1, TuningFreeL1
 from penreg.terms.constraint import Constraint
 from penreg.terms.constraints import Bounds, Linear
+from penreg.terms.cox import Cox
 from penreg.terms.custom import CustomConstraint, CustomLoss, CustomPenalty
 from penreg.terms.differences import Fused, GeneralizedL1, TrendFilter
 from penreg.terms.groups import GroupL1
+from penreg.terms.likelihoods import Logistic, Poisson
 from penreg.terms.loss import Loss
 from penreg.terms.losses import Absolute, Huber, Quantile, Squared
 from penreg.terms.penalties import L1, L2, ElasticNet, Lq, WeightedL1
@@ -42,6 +44,7 @@ __all__ = [
     "Compiled",
     "Constraint",
     "ConvergenceError",
+    "Cox",
     "CustomConstraint",
     "CustomLoss",
     "CustomPenalty",
@@ -54,12 +57,14 @@ __all__ = [
     "InfeasibleError",
     "InputError",
     "Linear",
+    "Logistic",
     "Loss",
     "Lq",
     "Model",
     "Path",
     "Penalty",
     "PenregError",
+    "Poisson",
     "Quantile",
     "Squared",
     "TrendFilter",

@@ -39,8 +39,7 @@ class _RowFolds:
 
     def error(self, fold: int, tracer: Tracer, solution: Solution, metric: Metric) -> Floats:
         data, rows = self.data, self.splits.test[fold]
-        eta = tracer.problem.predict_rows(data, rows, solution)
-        return metric.score(data.y[rows], eta, data.weights[rows])
+        return metric.held_out(tracer.problem, solution, data, rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +105,10 @@ def cross_validate(
     curve = _Curve(sizes / sizes.sum(), splits.per_repeat)
     extensible = grid.automatic and grid.min_ratio is None and grid.points > 2
     for _ in range(_MOST_EXTENSIONS * extensible):
-        if not curve.still_falling(errors) or tracer.unexplained(solution) < _SATURATED:
+        if (
+            not curve.still_falling(metric.sign * errors)
+            or tracer.unexplained(solution) < _SATURATED
+        ):
             break
         ratio = solution.lams[-1] / solution.lams[-2]
         steps = np.arange(1, np.ceil(np.log(0.1) / np.log(ratio)) + 1)
@@ -122,10 +124,10 @@ def cross_validate(
         raise InputError(f"The metric ({metric.name}) is NaN on a fold. Use another metric.")
     mean, se = curve.mean(errors), curve.standard_error(errors)
     order = np.argsort(-solution.lams if budgets is None else budgets, kind="stable")
-    best = int(order[np.argmin(mean[order])])
+    best = int(order[np.argmin(metric.sign * mean[order])])
     # Outliers inflate a robust loss's errors at all points alike, and pairing cancels that.
     leeway = curve.standard_error(errors - errors[:, [best]]) if loss.robust else se[best]
-    one_se = int(order[np.argmax((mean <= mean[best] + leeway)[order])])
+    one_se = int(order[np.argmax((metric.sign * (mean - mean[best]) <= leeway)[order])])
     at_edge = len(order) > 1 and best in (order[0], order[-1])
     return CV(
         tracer.as_path(solution, budgets), errors, mean, se, metric.name, best, one_se, at_edge

@@ -92,7 +92,14 @@ class Model(Specification):
         if solver not in ("auto", "native", "cvxpy"):
             require_backend(solver)
         super().__init__(
-            loss, penalty, fixed, constraints, bool(intercept), bool(standardize), solver, tol
+            loss,
+            penalty,
+            fixed,
+            constraints,
+            bool(intercept) and not loss.centred,
+            bool(standardize),
+            solver,
+            tol,
         )
 
     def fit(
@@ -168,7 +175,8 @@ class Model(Specification):
         seed
             Seeds the shuffle.
         metric
-            "mse", "mae", "loss", or a function of y and the prediction that gives an error.
+            "mse", "mae", "loss", "deviance", "misclassification", "auc", "concordance", or a
+            function of y and the prediction that gives an error.
         n_jobs
             The number of workers; by default, all cores where that is quicker. It does not
             change the result.
@@ -179,11 +187,13 @@ class Model(Specification):
         data, labels = self._read(
             X, y, weights, offset, groups=groups, folds=folds if by_label else None
         )
+        strata = self.loss.strata(data.y)
         splits = split_rows(
             labels.get("folds", folds),
             data.weights,
-            y=data.y,
+            y=data.y if strata is None else strata,
             groups=labels.get("groups"),
+            strata=strata,
             seed=seed,
         )
         return cross_validate(self, data, splits, grid, metric, n_jobs)
@@ -230,7 +240,13 @@ class Model(Specification):
         self, X: Any, y: Any, weights: Any, offset: Any, **labels: Any
     ) -> tuple[Dataset, dict[str, np.ndarray]]:
         return read_dataset(
-            X, y, weights=weights, offset=offset, labels=labels, drop_first=self._unpenalized
+            X,
+            y,
+            weights=weights,
+            offset=offset,
+            labels=labels,
+            drop_first=self._unpenalized,
+            response=self.loss.response,
         )
 
     def _target(self, lam: Any, budget: Any, fraction: Any) -> tuple[str, float]:

@@ -11,6 +11,7 @@ from penreg.arrays import Floats
 from penreg.data.dataset import Dataset
 from penreg.data.folds import split_rows
 from penreg.errors import UnboundedError
+from penreg.metrics import choose_metric
 from penreg.problem import Problem, Specification
 from penreg.solvers.route import Route
 from penreg.terms.context import Pilot
@@ -32,7 +33,7 @@ class PilotFits(Pilot):
 
     def __init__(self, spec: Specification, data: Dataset) -> None:
         self._spec, self._data = spec, data
-        self.rows = int(np.count_nonzero(data.weights))
+        self.rows = data.count
         self._tall = data.condensed or self.rows >= 2 * data.X.shape[1] or self.rows < 4
 
     @cached_property
@@ -84,7 +85,10 @@ class PilotFits(Pilot):
     def _tune(self, whole: Route) -> tuple[float, Floats]:
         """Return the lasso's cross-validated lambda, and each row's out-of-fold eta there."""
         data, loss, top = self._data, whole.problem.spec.loss, whole.top() or 1.0
-        splits = split_rows(min(_FOLDS, self.rows), data.weights, y=data.y)
+        splits = split_rows(
+            min(_FOLDS, self.rows), data.weights, y=data.y, strata=loss.strata(data.y)
+        )
+        metric = choose_metric("loss", whole.problem.loss)
         routes = [self._route(loss, data.keeping(rows)) for rows in splits.train]
         best = np.inf, top, np.zeros(len(data.y))
         for shares in _GRID:
@@ -92,7 +96,9 @@ class PilotFits(Pilot):
             for route, rows in zip(routes, splits.test, strict=True):
                 solution = route.solve(top * shares, by_budget=False)
                 eta[:, rows] = route.problem.predict_rows(data, rows, solution)
-                errors += loss.value(data.y[rows], eta[:, rows]) @ data.weights[rows]
+                errors += (
+                    metric.held_out(route.problem, solution, data, rows) * data.weights[rows].sum()
+                )
             if errors.min() < best[0]:
                 best = errors.min(), top * shares[errors.argmin()], eta[errors.argmin()]
             if errors[-2:].min() > best[0]:

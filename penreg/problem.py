@@ -80,9 +80,11 @@ class Problem:
     @classmethod
     def build(cls, spec: Specification, data: Dataset, pilot: Pilot) -> Problem:
         """Standardize the data and place each term on it."""
-        design = Design(data, intercept=spec.intercept, standardize=spec.standardize)
+        design = Design(
+            data, intercept=spec.intercept or spec.loss.centred, standardize=spec.standardize
+        )
         (n, p), y = design.shape, data.y[design.rows]
-        loss = examined(spec.loss.learn(pilot), y)
+        loss = examined(spec.loss.learn(pilot).on_rows(y, design.weights), y)
         offset = np.zeros(n) if data.offset is None else data.offset[design.rows]
         level = loss.best_constant(y, offset, design.weights) if spec.intercept else 0.0
         if loss.of_residual:
@@ -147,11 +149,15 @@ class Problem:
     def loss_unit(self) -> float:
         """The null model's loss above the saturated model's, or 1: the unit of gaps."""
         null = float(self.mean_loss(self.offset))
-        return null - self.saturated_loss if null > self.saturated_loss else abs(null) or 1.0
+        above = null - self.saturated_loss
+        return above if above > 1e-14 * abs(null) else abs(null) or 1.0
 
     @cached_property
     def eta_unit(self) -> float:
         """A typical change in the linear predictor."""
+        if self.loss.likelihood and self.loss.smooth:  # Large counts pin eta down closely.
+            curvature = float(self.loss.curvature(self.y, self.offset) @ self.weights)
+            return min(1.0, np.sqrt(2 * self.loss_unit / (curvature + 1e-300)))
         if not (self.loss.of_residual or self.loss.in_y_units):
             return 1.0
         return float(np.abs(self.y - self.offset) @ self.weights) or 1.0
@@ -215,7 +221,9 @@ class Problem:
                 seen = full[coupling.columns]
                 full[coupling.columns] = coupling.term.snap(seen, 1e-15 * np.abs(seen))
                 row[:] = full[columns]
-        return raw, intercepts + self.level - raw @ self.design.mean[columns]
+        return raw, intercepts + self.level - self.spec.intercept * (
+            raw @ self.design.mean[columns]
+        )
 
     def pinned(self) -> Problem:
         """Return the limit as lambda grows: each shrunk coefficient held as near 0 as allowed."""

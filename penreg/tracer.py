@@ -70,11 +70,7 @@ class Tracer:
         given: Dataset | None = None,
         condense: bool = True,
     ) -> None:
-        given = given or data
-        self._rows, self._has_offset = (
-            int(np.count_nonzero(given.weights)),
-            given.offset is not None,
-        )
+        self._given = given or data
         if condense and spec.condensable and worth_condensing(data):
             data = pool(cross_products(data)).as_rows(data, intercept=spec.intercept)
         # Small products don't wake BLAS's threads, and huge factorizations are best left to them.
@@ -93,7 +89,9 @@ class Tracer:
         """Return the solver that is tried first, and why no faster one is."""
         choice = self._route.explain()
         rows = len(self.problem.y)
-        condensed = f", with {self._rows} rows condensed to {rows}" * (rows < self._rows)
+        condensed = f", with {self._given.count} rows condensed to {rows}" * (
+            rows < self._given.count
+        )
         return replace(choice, method=choice.method + condensed)
 
     def solve(self, grid: Grid) -> tuple[Solution, Floats | None]:
@@ -125,7 +123,7 @@ class Tracer:
 
     def as_path(self, solution: Solution, budgets: Floats | None) -> Path:
         """Restate a solution for the user."""
-        return Path.of(self.problem, solution, self._rows, self._has_offset, budgets)
+        return Path.of(self.problem, solution, self._given, budgets)
 
     def path(self, grid: Grid) -> Path:
         """Solve on a grid, and restate the solution for the user."""

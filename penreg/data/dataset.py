@@ -10,6 +10,7 @@ import numpy as np
 from penreg.arrays import Floats, Indices, Matrix
 from penreg.data.checks import as_labels, as_matrix, as_vector
 from penreg.data.frames import Table, is_frame, is_pandas, is_series
+from penreg.data.response import Response, read_response
 from penreg.data.schema import Schema
 from penreg.errors import InputError
 
@@ -28,7 +29,13 @@ class Dataset:
     schema: Schema
     shift: Floats | float = 0.0
     finite: bool = False  # Whether X is known to hold no NaN.
+    classes: Any = None  # The two labels that a y of 0 and 1 stands for.
     condensed: bool = False  # Whether the rows only stand in for many more.
+
+    @property
+    def count(self) -> int:
+        """The number of rows of positive weight."""
+        return int(np.count_nonzero(self.weights))
 
     def keeping(self, rows: Indices) -> "Dataset":
         """Return the same X with weight on some rows only, once X as a whole has been checked."""
@@ -45,6 +52,7 @@ def read_dataset(
     offset: Any = None,
     labels: Mapping[str, Any] = {},
     drop_first: bool = False,
+    response: Response = "numbers",
 ) -> tuple[Dataset, dict[str, np.ndarray]]:
     """Check and convert the data of one fit.
 
@@ -60,7 +68,15 @@ def read_dataset(
         table = Table(X)
         named = {what: value for what, value in given.items() if isinstance(value, str)}
         columns = {what: table.column(name, what) for what, name in named.items()}
-        schema = Schema.of_table(table, named.values(), drop_first)
+        taken = list(named.values())
+        if (
+            isinstance(y, list | tuple)
+            and response == "survival"
+            and all(isinstance(v, str) for v in y)
+        ):
+            given["y"] = tuple(table.column(name, "y") for name in y)
+            taken += y
+        schema = Schema.of_table(table, taken, drop_first)
         matrix = table.encode(schema.columns or (), schema.levels, drop_first)
     else:
         named, columns = {}, {}
@@ -74,12 +90,14 @@ def read_dataset(
             return columns[what], f"{what} (column {named[what]!r})", rows
         return given[what], what, rows
 
+    values, classes = read_response(*argument("y"), response)
     dataset = Dataset(
         X=matrix,
-        y=as_vector(*argument("y")),
+        y=values,
         weights=np.ones(rows) if weights is None else _as_weights(*argument("weights")),
         offset=None if offset is None else _as_offset(*argument("offset")),
         schema=schema,
+        classes=classes,
     )
     row_labels = {what: as_labels(*argument(what)) for what in labels if given[what] is not None}
     _require_aligned({"X": X, **given})

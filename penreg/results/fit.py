@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from penreg.arrays import Floats, Indices
+from penreg.data.checks import as_number
 from penreg.data.dataset import read_offset
 from penreg.data.schema import Schema
 from penreg.errors import InputError
@@ -28,11 +29,12 @@ class Origin:
     solver: str
     dual_bound: bool
     local: bool
+    classes: Any
 
-    def predict(
+    def linear_predictor(
         self, X: Any, offset: Any, columns: Indices | slice, coefs: Floats, intercepts: Any
     ) -> Floats:
-        """Return the prediction for each row of X, and for each row of `coefs` if it has rows."""
+        """Return eta for each row of X, and for each row of `coefs` if it has rows."""
         matrix = self.schema.encode(X)
         eta = (matrix[:, columns] @ coefs.T + intercepts).T
         if offset is not None:
@@ -43,6 +45,12 @@ class Origin:
             )
         return eta.T
 
+    def labels(self, probabilities: Floats, threshold: float) -> np.ndarray:
+        """Return the second class where its probability is above the threshold, else the first."""
+        if self.classes is None:
+            raise InputError(f"{self.spec.loss!r} has no classes to predict. Use predict.")
+        return self.classes[(probabilities > as_number(threshold, "threshold")).astype(int)]
+
     def facts(self) -> dict[str, Any]:
         """Describe the model and the data."""
         spec = self.spec
@@ -50,6 +58,8 @@ class Origin:
         facts: dict[str, Any] = {label: term for label, term in terms.items() if term is not None}
         if spec.constraints:
             facts["constraints"] = ", ".join(map(repr, spec.constraints))
+        if self.classes is not None:
+            facts["predicts"] = "{1!r} against {0!r}".format(*self.classes.tolist())
         return facts | {"data": f"{self.rows} rows, {self.schema.size} features"}
 
     def notes(self) -> list[str]:
@@ -131,8 +141,24 @@ class Fit(Summarized):
         return next((delta for delta in deltas if delta is not None), None)
 
     def predict(self, X: Any, *, offset: Any = None) -> Floats:
-        """Return the prediction for each row of X. A frame's columns are matched by name."""
-        return self._origin.predict(X, offset, slice(None), self.coef, self.intercept)
+        """Return the prediction for each row of X. A frame's columns are matched by name.
+
+        It is on the response's scale: a probability of ``classes[1]``, a count, a relative risk.
+        """
+        return self._origin.spec.loss.mean(self.linear_predictor(X, offset=offset))
+
+    def linear_predictor(self, X: Any, *, offset: Any = None) -> Floats:
+        """Return eta = offset + intercept + X coef."""
+        return self._origin.linear_predictor(X, offset, slice(None), self.coef, self.intercept)
+
+    def predict_label(self, X: Any, *, offset: Any = None, threshold: float = 0.5) -> np.ndarray:
+        """Return the label of the likelier class, or of ``classes[1]`` above a threshold."""
+        return self._origin.labels(self.predict(X, offset=offset), threshold)
+
+    @property
+    def classes(self) -> np.ndarray | None:
+        """The two labels of a logistic model, in sorted order."""
+        return self._origin.classes
 
     def summary(self) -> Summary:
         """Return a report of the model and its non-zero coefficients."""

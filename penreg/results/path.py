@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Matrix
+from penreg.data.dataset import Dataset
 from penreg.errors import InputError
 from penreg.problem import Problem
 from penreg.results.fit import Fit, Origin
@@ -47,7 +48,7 @@ class Path(Summarized):
 
     @classmethod
     def of(
-        cls, problem: Problem, solution: Solution, rows: int, offset: bool, budgets: Floats | None
+        cls, problem: Problem, solution: Solution, given: Dataset, budgets: Floats | None
     ) -> Path:
         """Restate a solution in the data's units. `budgets` marks the constrained form."""
         columns, scaled = solution.columns, solution.coefs
@@ -72,12 +73,13 @@ class Path(Summarized):
             Origin(
                 replace(problem.spec, loss=problem.loss),
                 problem.schema,
-                rows,
-                offset,
+                given.count,
+                given.offset is not None,
                 form,
                 solution.solver,
                 solution.dual_bound,
                 solution.local,
+                given.classes,
             ),
         )
 
@@ -144,7 +146,15 @@ class Path(Summarized):
 
     def predict(self, X: Any, *, offset: Any = None) -> Floats:
         """Return the predictions, rows x points."""
-        return self._origin.predict(X, offset, self._columns, self._coefs, self.intercepts)
+        return self._origin.spec.loss.mean(self.linear_predictor(X, offset=offset))
+
+    def linear_predictor(self, X: Any, *, offset: Any = None) -> Floats:
+        """Return eta, rows x points."""
+        return self._origin.linear_predictor(X, offset, self._columns, self._coefs, self.intercepts)
+
+    def predict_label(self, X: Any, *, offset: Any = None, threshold: float = 0.5) -> np.ndarray:
+        """Return a logistic model's labels, rows x points."""
+        return self._origin.labels(self.predict(X, offset=offset), threshold)
 
     def to_frame(self) -> pd.DataFrame:
         """Return a row for each point: lambda, budget, loss, gap, intercept and coefficients."""

@@ -19,6 +19,7 @@ from penreg.solvers.bridge.thresholding import Thresholding
 from penreg.solvers.conic.solver import ConicSolver
 from penreg.solvers.native.path import NativePath
 from penreg.solvers.native.quantile.solver import QuantilePath
+from penreg.solvers.separation import require_minimum
 
 Answer = TypeVar("Answer")
 
@@ -85,9 +86,11 @@ class Route:
 
     def _solve_in_order(self, targets: Floats, by_budget: bool, reach: float) -> Solution:
         """Solve with y cut off at `reach`, and again further out where a fit comes near the cut."""
+        penalized = by_budget or targets[-1] > 0
         solution = self._ask(
-            reach, lambda s: (s.constrained if by_budget else s.penalized)(targets)
+            reach, lambda s: (s.constrained if by_budget else s.penalized)(targets), penalized
         )
+        require_minimum(self.problem, penalized=penalized, near=solution)
         problem, tamed = self.problem, self._solver(reach).problem
         if tamed is problem:
             return solution
@@ -113,11 +116,14 @@ class Route:
             self._solvers[reach] = self._candidates[0](problem)
         return self._solvers[reach]
 
-    def _ask(self, reach: float, question: Callable[[Solver], Answer]) -> Answer:
+    def _ask(
+        self, reach: float, question: Callable[[Solver], Answer], penalized: bool = True
+    ) -> Answer:
         while True:
             try:
                 return question(self._solver(reach))
             except ConvergenceError:
+                require_minimum(self.problem, penalized=penalized)
                 if len(self._candidates) == 1:
                     raise
                 del self._candidates[0]

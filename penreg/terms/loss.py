@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from penreg.arrays import Floats
+from penreg.arrays import Floats, Indices, Mask, Matrix
 from penreg.data.checks import as_number
+from penreg.data.response import Response
 from penreg.errors import InputError, UnboundedError
 from penreg.terms.context import Pilot
 from penreg.terms.term import Term, multiple_of
@@ -35,6 +36,10 @@ class Loss(Term):
     quadratic: float | None = None
     #: Whether adding a constant to eta changes nothing, so that columns are centred for free.
     centred = False
+    #: Whether the loss is a negative log-likelihood, which gives it a deviance.
+    likelihood = False
+    #: The kind of y that the loss takes.
+    response: Response = "numbers"
 
     @abstractmethod
     def expression(self, y: Floats, eta: cp.Expression) -> cp.Expression:
@@ -43,6 +48,22 @@ class Loss(Term):
     def learn(self, pilot: Pilot) -> Loss:
         """Return the loss with any setting that depends on the data filled in."""
         return self
+
+    def on_rows(self, y: Floats, weights: Floats) -> Loss:
+        """Return the loss made ready for the rows to be fitted, or refuse them."""
+        return self
+
+    def mean(self, eta: Floats) -> Floats:
+        """Return the prediction on the response's scale: the inverse link."""
+        return eta
+
+    def strata(self, y: Floats) -> Indices | None:
+        """Return a class for each row, if folds should have each class in proportion."""
+        return None
+
+    def margins(self, y: Floats) -> tuple[Matrix, Mask]:
+        """Return M and a mask: the loss falls for ever as M eta grows there and rests elsewhere."""
+        raise InputError(f"{self!r} does not define margins(y).")
 
     def value(self, y: Floats, eta: Floats) -> Floats:
         """Return the loss of each row."""
@@ -61,6 +82,10 @@ class Loss(Term):
     def curvature(self, y: Floats, eta: Floats) -> Floats:
         """Return d²l / d eta² for each row."""
         raise InputError(f"{self!r} does not define curvature(y, eta).")
+
+    def hessian(self, y: Floats, eta: Floats, weights: Floats, directions: Floats) -> Floats:
+        """Return the mean loss's second derivatives along each pair of rows of `directions`."""
+        return (directions * (weights * self.curvature(y, eta))) @ directions.T
 
     @property
     def smooth(self) -> bool:
@@ -204,6 +229,18 @@ class LossSum(Loss):
         losses = [loss for _, loss in self.summands]
         self.of_residual = all(loss.of_residual for loss in losses)
         self.in_y_units = any(loss.in_y_units or loss.of_residual for loss in losses)
+        self.likelihood, self.centred = (
+            all(getattr(loss, name) for loss in losses) for name in ("likelihood", "centred")
+        )
+        self._typed = next((loss for loss in losses if loss.response != "numbers"), None)
+        self.response = self._typed.response if self._typed else "numbers"
+        if self._typed and any(
+            loss.response not in (self.response, "numbers") or loss.centred != self._typed.centred
+            for loss in losses
+        ):
+            raise InputError(
+                f"The losses in {self!r} take different kinds of y, so they can't be added."
+            )
         if losses and all(loss.quadratic for loss in losses):
             self.quadratic = self._sum(lambda loss: loss.quadratic)
 
@@ -217,6 +254,18 @@ class LossSum(Loss):
     def learn(self, pilot: Pilot) -> Loss:
         return LossSum(tuple((multiple, loss.learn(pilot)) for multiple, loss in self.parts))
 
+    def on_rows(self, y: Floats, weights: Floats) -> Loss:
+        return LossSum(tuple((multiple, loss.on_rows(y, weights)) for multiple, loss in self.parts))
+
+    def mean(self, eta: Floats) -> Floats:
+        return (self._typed or self.parts[0][1]).mean(eta)
+
+    def strata(self, y: Floats) -> Indices | None:
+        return self._typed.strata(y) if self._typed else None
+
+    def margins(self, y: Floats) -> tuple[Matrix, Mask]:
+        return self.parts[0][1].margins(y)
+
     def weighted_sum(self, y: Floats, eta: cp.Expression, weights: Floats) -> cp.Expression:
         return self._sum(lambda loss: loss.weighted_sum(y, eta, weights))
 
@@ -228,6 +277,9 @@ class LossSum(Loss):
 
     def curvature(self, y: Floats, eta: Floats) -> Floats:
         return self._sum(lambda loss: loss.curvature(y, eta))
+
+    def hessian(self, y: Floats, eta: Floats, weights: Floats, directions: Floats) -> Floats:
+        return self._sum(lambda loss: loss.hessian(y, eta, weights, directions))
 
     def saturated(self, y: Floats) -> Floats:
         return self._sum(lambda loss: loss.saturated(y))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from penreg.arrays import Floats
+from penreg.arrays import Floats, Mask, Matrix
 from penreg.terms import vetting
 from penreg.terms.loss import Loss, LossSum
 
@@ -33,7 +33,7 @@ class WrittenLoss(Loss):
 
     def __init__(self, loss: Loss, y: Floats) -> None:
         vetting.check_loss(loss, y)
-        self.loss = loss
+        self.loss, self.response, self.likelihood = loss, loss.response, loss.likelihood
         spread = float(np.abs(y - np.median(y)).mean()) or 1.0
         residual = spread * np.resize([0.3, -0.7, 1.9, -2.3, 0.011, -0.013, 31.0, -37.0], len(y))
         with np.errstate(all="ignore"):
@@ -63,6 +63,15 @@ class WrittenLoss(Loss):
 
     def fenchel_gap(self, y: Floats, eta: Floats, score: Floats) -> Floats:
         return self.loss.fenchel_gap(y, eta, score)
+
+    def mean(self, eta: Floats) -> Floats:
+        return self.loss.mean(eta)
+
+    def margins(self, y: Floats) -> tuple[Matrix, Mask]:
+        return self.loss.margins(y)
+
+    def saturated(self, y: Floats) -> Floats:
+        return self.loss.saturated(y) if self.defines("saturated") else super().saturated(y)
 
     def defines(self, method: str) -> bool:
         return self.loss.defines(method) and vetting.is_current(self.loss, method)

@@ -96,7 +96,8 @@ class _Newton:
         hessian, residual = self._stationarity(free, shrinkage, rows)
         normals, overspent = self._binding_limits(free, len(rows))
         normals = np.vstack([normals, rows[:, self.kinks].T / eta_unit])
-        misses = np.r_[overspent, (eta - problem.y)[self.kinks] / eta_unit]
+        off_kink = (eta - problem.y)[self.kinks] if len(self.kinks) else np.empty(0)
+        misses = np.r_[overspent, off_kink / eta_unit]
         system = np.block([[hessian, normals.T], [normals, np.zeros((len(normals),) * 2)]])
         if not np.isfinite(system).all():
             return None
@@ -130,8 +131,7 @@ class _Newton:
     ) -> tuple[Floats, Floats]:
         """Return the Lagrangian's Hessian and minus its gradient. `rows` is d eta / d unknown."""
         problem, coef, unit, k = self.problem, self.coef, self.unit[free], len(free)
-        curvature = problem.weights * problem.loss.curvature(problem.y, self.eta())
-        hessian, residual = (rows * curvature) @ rows.T, rows @ self.theta()
+        hessian, residual = problem.loss.hessian(problem.y, self.eta(), problem.weights, rows), rows @ self.theta()
         nonzero = np.flatnonzero(coef)  # Group norms need the coefficients at bounds as well.
         inner = np.searchsorted(nonzero, free)
         bend = shrinkage.take(nonzero).hessian(coef[nonzero])[np.ix_(inner, inner)]

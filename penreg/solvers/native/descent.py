@@ -90,7 +90,7 @@ class Sweeper:
 
 
 def jump_threshold(weight: Floats, stiffness: Floats | float, q: float) -> Floats:
-    """Return the pull g at which the minimizer of stiffness b² / 2 - g b + weight |b|^q leaves 0."""
+    """Return the g at which the minimizer of stiffness b² / 2 - g b + weight |b|^q leaves 0."""
     jump = (2 * weight * (1 - q) / stiffness) ** (1 / (2 - q))
     return stiffness * jump * (2 - q) / (2 - 2 * q)
 
@@ -133,7 +133,7 @@ class Descent(PointwiseEngine):
                 return coef
             order = np.flatnonzero((coef != 0) | (np.abs(gradient) > 0.98 * shrinkage.weights(1)))
             # Checks cost more than sweeps, so go on until the moves have shrunk as the error must.
-            goal = max(sweeper.sweep(order, coef, residual)[0] / max(error, 2.0), 1e-3 * move)
+            goal = max(sweeper.sweep(order, coef, residual)[0] / max(float(error), 2.0), 1e-3 * move)
             for _ in range(20):
                 stop_if_abandoned()
                 rounds += 1

@@ -171,7 +171,7 @@ class DualNewton(PointwiseEngine):
         gentle, bold = (
             Proximal(shrinkage, sigma, self._norms, -free, free) for sigma in (1, _BOLDEST)
         )
-        residual, close, support = target - design.predict(coef), np.False_, coef != 0
+        residual, close, support = target - design.predict(coef), False, coef != 0
         for _ in range(_MOST_PRIMAL_STEPS):
             stop_if_abandoned()
             gradient = design.correlate(residual)
@@ -201,7 +201,7 @@ class DualNewton(PointwiseEngine):
             else:
                 break
             # Once no group moves much, the last Hessian is as good as a new one.
-            close = (shrinkage.group_sums(step**2) <= 1e-3 * shrinkage.group_sums(trial**2)).all()
+            close = not (shrinkage.group_sums(step**2 - 1e-3 * trial**2) > 0).any()
             coef, residual = trial, left
         return coef, False
 

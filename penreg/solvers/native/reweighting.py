@@ -47,6 +47,7 @@ class Reweighting(Fitter):
         self._batch_size, self._stride = min(self._largest_batch, 16), 0.4
         self._row_weights = np.empty(0)
         self._shift = np.empty(0)
+        self._eta_size = problem.eta_unit + float(np.abs(problem.offset) @ problem.weights)
 
     def fit(self, working: WorkingSet, start: Fitted, leg: Leg) -> tuple[Fitted, int]:
         self._working, self._squares = working, working.squares
@@ -236,9 +237,12 @@ class Reweighting(Fitter):
         """Return each point's distance from optimality, over what the leg's accuracy allows."""
         problem, squares, coefs, lams = self.problem, self._squares, now.x[:, :-2], now.x[:, -1]
         shrinkage = squares.fixed + squares.penalty.times(lams[:, None])
-        unit, tails = problem.loss_unit, problem.loss_unit * problem.loss.robust
+        unit, tails = (
+            problem.loss_unit,
+            problem.loss_unit * (problem.loss.robust or not problem.loss.has_conjugate),
+        )
         # Round-off in eta reaches the gradient through the curvature, which may be far the larger.
-        noise = max(1.0, float(self._row_weights.sum()) * problem.eta_unit**2 / unit)
+        noise = max(1.0, float(self._row_weights.sum()) * self._eta_size * problem.eta_unit / unit)
         units, share = problem.gradient_units[self._working.columns], leg.accuracy / unit
         errors = optimality_error(
             shrinkage, squares, coefs, gradient, noise * units, leg.accuracy, unit, tails

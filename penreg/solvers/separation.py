@@ -1,0 +1,62 @@
+"""Refuse a likelihood that has no maximum, as when a column separates the classes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from penreg.errors import UnboundedError
+from penreg.problem import Problem
+from penreg.solution import Solution
+
+# A solver that chases a fit towards infinity leaves margins far beyond this.
+_WIDE_MARGIN = 7.0
+
+
+def require_minimum(problem: Problem, *, penalized: bool, near: Solution | None = None) -> None:
+    """Raise if the free coefficients can widen some margin for ever while narrowing none.
+
+    That is a linear program. Given the solver's answer, only the margins that it left wide can be
+    the ones, which nearly always leaves nothing to solve.
+    """
+    if not problem.loss.defines("margins"):
+        return
+    free = problem.movable & ~(np.isfinite(problem.lower) & np.isfinite(problem.upper))
+    for placed in problem.penalties[0 if penalized else 1 :]:
+        free &= ~placed.support
+    for constraint in problem.general.values():
+        free &= ~constraint.involves(len(free))
+    if not free.any():
+        return
+    margins, loose = problem.loss.margins(problem.y)
+    if near is not None:
+        last = near.coefs[-1], np.array(near.intercepts[-1])
+        loose = loose & (
+            margins @ problem.predictor(problem.design.take(near.columns), *last) > _WIDE_MARGIN
+        )
+    if not loose.any():
+        return
+    from scipy.linalg import null_space
+    from scipy.optimize import linprog
+
+    columns = np.flatnonzero(free)
+    rows = problem.design.take(columns).dense() / problem.design.norms[columns, None]
+    effects = margins @ np.vstack([rows, np.ones((int(problem.spec.intercept), rows.shape[1]))]).T
+    basis = np.eye(effects.shape[1])
+    if not loose.all():
+        basis = null_space(np.linalg.qr(effects[~loose], mode="r"), 1e-10)
+    if basis.shape[1] == 0:
+        return
+    widening, moves = effects[loose] @ basis, basis[: len(columns)]
+    signs = [
+        moves[np.isfinite(problem.lower[columns])],
+        -moves[np.isfinite(problem.upper[columns])],
+    ]
+    kept = np.vstack([widening, *signs])
+    found = linprog(-widening.sum(axis=0), A_ub=-kept, b_ub=np.zeros(len(kept)), bounds=(-1, 1))
+    if found.status == 0 and (widening @ found.x).max() > 1e-5:
+        name = problem.schema.names[columns[np.argmax(np.abs(moves @ found.x))]]
+        raise UnboundedError(
+            f"{problem.loss!r} has no minimum, because of perfect separation: the likelihood rises "
+            f"for ever as unpenalized coefficients such as that of {name!r} grow. Penalize them, "
+            "with lam > 0 or a budget."
+        )

@@ -1,0 +1,168 @@
+"""Cox's proportional hazards model."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices, Mask, Matrix
+from penreg.errors import InputError
+from penreg.terms.loss import Loss
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+
+class Cox(Loss):
+    """Σ_events [log Σ_(j at risk) exp(eta_j) - eta_i] / n: the negative log partial likelihood.
+
+    y has two columns: the time, and 1 for an event or 0 for censoring. There is no intercept, and
+    `predict` gives the relative risk exp(eta).
+
+    Parameters
+    ----------
+    ties : {"efron", "breslow"}
+        With d events at one time, Efron's method takes k / d of their risk out of the k-th one's
+        sum; Breslow's takes none.
+    """
+
+    response = "survival"
+    likelihood = centred = True
+
+    def __init__(self, ties: str = "efron") -> None:
+        if ties not in ("efron", "breslow"):
+            raise InputError(f'Cox\'s ties must be "efron" or "breslow"; got {ties!r}.')
+        self.ties = ties
+        self._sets: _RiskSets | None = None
+
+    def on_rows(self, y: Floats, weights: Floats) -> Loss:
+        if not y[:, 1].any():
+            raise InputError(
+                "Cox needs an event, but y has no events among the rows fitted. Its second column "
+                "must be 1 for an event and 0 for censoring."
+            )
+        bound = Cox(self.ties)
+        bound._sets = _RiskSets(y, weights / weights.mean(), self.ties == "efron")
+        return bound
+
+    def expression(self, y: Floats, eta: cp.Expression) -> cp.Expression:
+        return self._risk_sets(y).expression(eta)
+
+    def value(self, y: Floats, eta: Floats) -> Floats:
+        return self._risk_sets(y).evaluate(eta, losses=True)
+
+    def gradient(self, y: Floats, eta: Floats) -> Floats:
+        return self.curvature(y, eta) - y[:, 1]
+
+    def curvature(self, y: Floats, eta: Floats) -> Floats:
+        """Return each row's expected number of events, which bounds the Hessian from above."""
+        return self._risk_sets(y).evaluate(eta, losses=False)
+
+    def hessian(self, y: Floats, eta: Floats, weights: Floats, directions: Floats) -> Floats:
+        """Difference the gradient, in O(n) a direction: risk sets tie the rows together."""
+        steps = 1e-5 / (np.abs(directions).max(axis=1, keepdims=True, initial=0.0) + 1e-100)
+        rises = self.gradient(y, eta + steps * directions) - self.gradient(y, eta - steps * directions)
+        return (rises * weights / (2 * steps)) @ directions.T
+
+    def mean(self, eta: Floats) -> Floats:
+        return np.exp(eta)
+
+    def saturated(self, y: Floats) -> Floats:
+        sets, losses = self._risk_sets(y), np.zeros(len(y))
+        losses[sets.events] = sets.shares * np.log(sets.died * sets.remaining)
+        return losses
+
+    def strata(self, y: Floats) -> Indices:
+        return y[:, 1].astype(np.intp)
+
+    def margins(self, y: Floats) -> tuple[Matrix, Mask]:
+        return self._risk_sets(y).margins()
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "_sets": None}  # A stored fit holds none of the data.
+
+    def _risk_sets(self, y: Floats) -> _RiskSets:
+        if self._sets is not None and self._sets.y is y:
+            return self._sets
+        return _RiskSets(y, np.ones(len(y)), self.ties == "efron")
+
+
+class _RiskSets:
+    """The rows in order of time, in blocks by the last event time at which each is at risk."""
+
+    def __init__(self, y: Floats, weights: Floats, efron: bool) -> None:
+        self.y, self._weights, self._efron = y, weights, efron
+        time, event = y[:, 0], y[:, 1] > 0
+        times, self._deaths = np.unique(time[event], return_counts=True)
+        order = np.lexsort((~event, time))
+        self._order = order[time[order] >= times[0]]  # Rows censored earlier play no part.
+        self._block = np.searchsorted(times, time[self._order], side="right") - 1
+        self._starts = np.searchsorted(self._block, np.arange(len(times) + 1))
+        self._is_event = event[self._order]
+        # For each event: its row, block, rank among its ties, and their total weight.
+        self.events, self._at = self._order[self._is_event], self._block[self._is_event]
+        self._rank = np.flatnonzero(self._is_event) - self._starts[self._at]
+        self.died = np.bincount(self._at, weights[self.events])[self._at]
+        self.shares = self.died / self._deaths[self._at] / weights[self.events]
+        self.remaining = 1 - efron * self._rank / self._deaths[self._at]
+
+    def evaluate(self, eta: Floats, *, losses: bool) -> Floats:
+        """Return each row's loss, or its expected number of events."""
+        from penreg.terms.cox_kernel import partial_likelihood
+
+        etas = np.ascontiguousarray(np.atleast_2d(eta))
+        out, work = np.zeros(etas.shape), np.empty((4, len(self._order)))
+        blocks = self._order, self._starts, self._deaths
+        partial_likelihood(etas, *blocks, self._weights, self._efron, losses, work, out)
+        return out.reshape(eta.shape)
+
+    def expression(self, eta: cp.Expression) -> cp.Expression:
+        """Write the loss with O(n) cones: each risk set is the next one and a few more rows.
+
+        The sums form a graph. Each node is a variable that bounds the log of the sum of what flows
+        into it, and the nodes are: each time's risk set; under Efron's method, each tied time's
+        events, its other rows, and each of its events' own sums.
+        """
+        import cvxpy as cp
+        from scipy.sparse import csr_array
+
+        n, count, at = len(self.y), len(self._deaths), self._at
+        time, tied = np.arange(count), self._efron & (self._deaths > 1)
+        dying, others = (np.where(tied, k * count + time, time) for k in (1, 2))
+        own = np.where(self._efron & (self._rank > 0), 3 * count + np.arange(len(at)), at)
+        split = tied[at]
+        alone = (at == count - 1) & (self._deaths[-1] == self._starts[-1] - self._starts[-2])
+        edges = [  # Each is a source in [eta, nodes], a node, and a factor.
+            (
+                self._order,
+                np.where(self._is_event, dying[self._block], others[self._block]),
+                self._weights[self._order],
+            ),
+            (n + time[1:], others[:-1], np.ones(count - 1)),
+            (n + dying[at[split]], own[split], self.remaining[split]),
+            (n + others[at[split & ~alone]], own[split & ~alone], np.ones((split & ~alone).sum())),
+        ]
+        sources, targets, factors = map(np.concatenate, zip(*edges, strict=True))
+        nodes, targets = np.unique(targets, return_inverse=True)
+        sources = np.where(sources < n, sources, n + np.searchsorted(nodes, sources - n))
+        logs = cp.Variable(len(nodes), name="log_risk")
+        flows = cp.exp(cp.hstack([eta, logs])[sources] + np.log(factors) - logs[targets])
+        sums = csr_array((np.ones(len(targets)), (targets, np.arange(len(targets))))) @ flows
+        picks = csr_array(
+            (self.shares, (self.events, np.searchsorted(nodes, own))), (n, len(nodes))
+        )
+        return picks @ logs - cp.multiply(self.y[:, 1], eta) + cp.transforms.indicator([sums <= 1])
+
+    def margins(self) -> tuple[Matrix, Mask]:
+        """Compare each time's first event with the rest of its block, and the next time's."""
+        from scipy.sparse import eye_array
+
+        rows, leaders = eye_array(len(self.y), format="csr"), self._order[self._starts[:-1]]
+        ahead, behind = (
+            np.append(leaders[self._block], leaders[:-1]),
+            np.append(self._order, leaders[1:]),
+        )
+        return rows[ahead] - rows[behind], np.append(
+            ~self._is_event, np.ones(len(leaders) - 1, bool)
+        )

@@ -1,0 +1,128 @@
+"""Negative log-likelihoods for binary responses and counts."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices, Mask, Matrix
+from penreg.errors import InputError
+from penreg.terms.loss import Loss
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+# A dual that is outside its domain by less than this is taken to be on the edge.
+_SLIP = 1e-9
+
+
+class Logistic(Loss):
+    """log(1 + exp(eta)) - y eta, where y is 1 for the second of two labels in sorted order."""
+
+    response = "labels"
+    likelihood = True
+
+    def expression(self, y: Floats, eta: cp.Expression) -> cp.Expression:
+        import cvxpy as cp
+
+        return cp.logistic(cp.multiply(1 - 2 * y, eta))
+
+    def value(self, y: Floats, eta: Floats) -> Floats:
+        wrongness = (1 - 2 * y) * eta
+        return np.maximum(wrongness, 0.0) + np.log1p(np.exp(-np.abs(wrongness)))
+
+    def gradient(self, y: Floats, eta: Floats) -> Floats:
+        side = 1 - 2 * y  # Taken from the wrong class's side, a tiny residual keeps its digits.
+        return side / (1 + np.exp(np.minimum(-side * eta, 700.0)))
+
+    def curvature(self, y: Floats, eta: Floats) -> Floats:
+        odds = np.exp(-np.abs(eta))
+        return odds / (1 + odds) ** 2
+
+    def fenchel_gap(self, y: Floats, eta: Floats, score: Floats) -> Floats:
+        """Return the Kullback-Leibler divergence of the fit's probability from y - score."""
+        wrong = (2 * y - 1) * score
+        q = np.clip(wrong, 1e-300, 1 - 1e-16)
+        gap = self.value(y, eta) + score * eta + q * np.log(q) + (1 - q) * np.log1p(-q)
+        return np.where(wrong < -_SLIP, np.inf, np.abs(gap))
+
+    @property
+    def score_range(self) -> tuple[float, float]:
+        return -1.0, 1.0
+
+    def mean(self, eta: Floats) -> Floats:
+        return self.gradient(np.zeros(()), eta)
+
+    def saturated(self, y: Floats) -> Floats:
+        return np.zeros(len(y))
+
+    def on_rows(self, y: Floats, weights: Floats) -> Loss:
+        if np.ptp(y) == 0:
+            raise InputError(
+                "Logistic needs two classes, but y has one class only among the rows fitted. "
+                "In cross-validation, each class needs rows in at least two folds."
+            )
+        return self
+
+    def best_constant(self, y: Floats, offset: Floats, weights: Floats) -> float:
+        if np.ptp(offset) > 0:
+            return super().best_constant(y, offset, weights)
+        return float(np.log((y @ weights) / ((1 - y) @ weights)) - offset[0])
+
+    def strata(self, y: Floats) -> Indices:
+        return y.astype(np.intp)
+
+    def margins(self, y: Floats) -> tuple[Matrix, Mask]:
+        from scipy.sparse import diags_array
+
+        return diags_array(2 * y - 1, format="csr"), np.ones(len(y), dtype=bool)
+
+
+class Poisson(Loss):
+    """exp(eta) - y eta, for counts or rates. Give an exposure t as ``offset=np.log(t)``."""
+
+    response = "counts"
+    likelihood = True
+
+    def expression(self, y: Floats, eta: cp.Expression) -> cp.Expression:
+        import cvxpy as cp
+
+        size = np.maximum(y, 1.0)  # Outside the cone, so that large counts leave it well scaled.
+        return cp.multiply(size, cp.exp(eta - np.log(size))) - cp.multiply(y, eta)
+
+    def value(self, y: Floats, eta: Floats) -> Floats:
+        return self.mean(eta) - y * eta
+
+    def gradient(self, y: Floats, eta: Floats) -> Floats:
+        return self.mean(eta) - y
+
+    def curvature(self, y: Floats, eta: Floats) -> Floats:
+        return self.mean(eta)
+
+    def fenchel_gap(self, y: Floats, eta: Floats, score: Floats) -> Floats:
+        other = np.maximum(y - score, 1e-300)
+        excess = eta - np.log(other)
+        near = other * (np.expm1(np.minimum(excess, 1.0)) - excess)
+        gap = np.where(excess < 1, near, self.mean(eta) - other * (1 + excess))
+        return np.where(y - score < -_SLIP * (1 + y), np.inf, gap)
+
+    def mean(self, eta: Floats) -> Floats:
+        return np.exp(np.minimum(eta, 690.0))
+
+    def saturated(self, y: Floats) -> Floats:
+        return y - y * np.log(np.where(y > 0, y, 1.0))
+
+    def on_rows(self, y: Floats, weights: Floats) -> Loss:
+        if not y.any():
+            raise InputError("Poisson needs a positive count, but y is 0 in all the rows fitted.")
+        return self
+
+    def best_constant(self, y: Floats, offset: Floats, weights: Floats) -> float:
+        top = offset.max()
+        return float(np.log((y @ weights) / (np.exp(offset - top) @ weights)) - top)
+
+    def margins(self, y: Floats) -> tuple[Matrix, Mask]:
+        from scipy.sparse import eye_array
+
+        return -eye_array(len(y), format="csr"), y == 0
