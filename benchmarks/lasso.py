@@ -142,24 +142,26 @@ fit(X[:, :15], y, alpha=lam / 100)  # compiles
     [f"tol=1e-{digits} * lam, max_iter=1000" for digits in (6, 7, 8, 10)],
 )
 
-#: For each task and kind of data, the peers with the likely winner first.
+#: For each task and kind of data, the peers with the likely winner first. Those that are always
+#: far behind are left out: scikit-learn's descent along a wide path, adelie on small and tall
+#: data, and glmnet's CV on tall data.
 PEERS = {
     "fit": {
-        "small": [LASSO_FIT, LARS_FIT, glmnet(grid="lam"), ADELIE_FIT, SKGLM_FIT],
+        "small": [LASSO_FIT, LARS_FIT, glmnet(grid="lam"), SKGLM_FIT],
         "wide": [glmnet(grid="lam"), ADELIE_FIT, LARS_FIT, SKGLM_FIT, LASSO_FIT],
-        "tall": [LARS_FIT, LASSO_FIT, glmnet(grid="lam"), ADELIE_FIT, SKGLM_FIT],
+        "tall": [LARS_FIT, LASSO_FIT, glmnet(grid="lam"), SKGLM_FIT],
         "sparse": [glmnet(grid="lam"), LASSO_FIT, ADELIE_FIT, SKGLM_FIT],
     },
     "path": {
-        "small": [LARS_PATH, glmnet(), ADELIE, LASSO_PATH],
-        "wide": [glmnet(), ADELIE, LARS_PATH, LASSO_PATH],
-        "tall": [LARS_PATH, LASSO_PATH, glmnet(), ADELIE],
+        "small": [LARS_PATH, glmnet(), LASSO_PATH],
+        "wide": [glmnet(), ADELIE, LARS_PATH],
+        "tall": [LARS_PATH, LASSO_PATH, glmnet()],
         "sparse": [glmnet(), ADELIE, LASSO_PATH],
     },
     "cv": {
-        "small": [LARS_CV_SERIAL, CV_GLMNET, LASSO_CV, CV_GLMNET_FORKED, ADELIE_CV],
-        "wide": [CV_GLMNET_FORKED, ADELIE_CV, LARS_CV, LASSO_CV],
-        "tall": [LASSO_CV, LARS_CV, CV_GLMNET_FORKED, ADELIE_CV],
+        "small": [LARS_CV_SERIAL, CV_GLMNET, LASSO_CV],
+        "wide": [CV_GLMNET_FORKED, ADELIE_CV, LARS_CV],
+        "tall": [LASSO_CV, LARS_CV],
         "sparse": [CV_GLMNET_FORKED, ADELIE_CV, LASSO_CV],
     },
 }

@@ -152,10 +152,11 @@ class Heat:
         return worker.ask("run", cap, call=call, least=0 if warm_up else SHORTEST_BATCH)["seconds"]
 
     def enter_peer(self, peer: Contestant) -> None:
-        """Skip a peer that ran out of time on a part of this job, once another has finished."""
-        earlier, best = self.precedent(peer), self.time_to_beat(accurate=False)
-        if earlier and earlier.over and math.isfinite(best):
-            self.entries.append(Entry(peer, "peer", over=MARGIN * best, skipped=True))
+        """Skip a peer that ran out of time on a part of this job, but never the likely winner."""
+        earlier = self.precedent(peer)
+        if earlier and earlier.over and peer is not self.race.peers[0]:
+            presumed = min(MARGIN * self.time_to_beat(accurate=False), self.cap())
+            self.entries.append(Entry(peer, "peer", over=presumed, skipped=True))
         else:
             self.enter(peer, "peer", self.cap())
 
@@ -163,14 +164,17 @@ class Heat:
         """Time a contestant once, warm, and measure its accuracy."""
         entry = Entry(contestant, role, setting)
         self.entries.append(entry)
-        self.history[self.race.data, contestant.name, setting] = entry
+        key = (self.race.data, contestant.name, setting)
+        warm_after = WARM_AFTER
+        if contestant.environment == "penreg":  # On a new workload it may have to compile.
+            warm_after = 3 * WARM_AFTER if key in self.history else 60
+        self.history[key] = entry
         if not is_installed(contestant.environment):
             entry.error = "not installed"
             return entry
         try:
             seconds = self.sample(entry, cap, warm_up=not setting)
-            may_have_compiled = contestant.environment == "penreg" and seconds < 60
-            if not setting and (seconds < WARM_AFTER or may_have_compiled):
+            if not setting and seconds < warm_after:
                 seconds = self.sample(entry, 2 * cap)
             if contestant.answer:
                 worker = self.pool.ready(contestant, self.files)
