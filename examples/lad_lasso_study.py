@@ -89,22 +89,24 @@ def as_text(table):
 def plot(table):
     """A row of panels for each measure, and a column for each kind of error."""
     figure = Figure(figsize=(10, 9), layout="constrained")
-    grid = figure.subplots(len(MEASURES), len(ERRORS), sharex=True, sharey="row")
+    grid = figure.subplots(len(MEASURES), len(ERRORS), sharex=True)
     for row, (measure, label) in zip(grid, MEASURES.items(), strict=True):
         for ax, errors in zip(row, ERRORS, strict=True):
             for method, marker, colour in zip(METHODS, "os", ["#0072B2", "#D55E00"], strict=True):
                 line = table[measure].xs((errors, method), level=["errors", "method"])
                 style = {"marker": marker, "color": colour, "markersize": 4, "capsize": 2}
                 ax.errorbar(line.index, line["mean"], 2 * line["sem"], label=method, **style)
-            ax.set_xscale("log")
+            ax.set(xscale="log", ylim=(0, 1.08 * ax.get_ylim()[1]))
             ax.set_xticks(line.index, [f"{p:,}" for p in line.index])
             ax.minorticks_off()
             ax.spines[["top", "right"]].set_visible(False)
-        row[0].set(ylabel=label, ylim=(0, None))
+        row[0].set_ylabel(label)
     for ax, errors in zip(grid[0], ERRORS, strict=True):
         ax.set_title(errors)
     grid[0, 0].legend(frameon=False)
-    figure.supxlabel("Columns p. Means over the replications, ± 2 standard errors", size="medium")
+    figure.supxlabel(
+        "Columns p. Means over the replications, ± 2 standard errors. Scales differ.", size="medium"
+    )
     return figure
 
 

@@ -11,7 +11,7 @@ from benchmarks.suites.lad import robust
 from benchmarks.workloads import WORKLOADS, problem
 
 #: Each workload, and about the standard deviation of its noise.
-SOURCES = {"robust": (robust(100, 3_000, np.ones(1)), 1.3), "wide": (WORKLOADS["wide"], 2.5)}
+SOURCES = {"robust": (robust(100, 3_000, np.ones(1)), 1.3), "wide": (WORKLOADS["wide"], 3.1)}
 
 
 def with_outliers(name: str) -> Data:
