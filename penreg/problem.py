@@ -84,7 +84,8 @@ class Problem:
             data, intercept=spec.intercept or spec.loss.centred, standardize=spec.standardize
         )
         (n, p), y = design.shape, data.y[design.rows]
-        loss = examined(spec.loss.learn(pilot).on_rows(y, design.weights), y)
+        loss = vetting.readied(spec.loss, "learn", pilot)
+        loss = examined(vetting.readied(loss, "on_rows", y, design.weights), y)
         offset = np.zeros(n) if data.offset is None else data.offset[design.rows]
         level = loss.best_constant(y, offset, design.weights) if spec.intercept else 0.0
         if loss.of_residual:
@@ -98,7 +99,7 @@ class Problem:
         held = penalty.excluded | fixed.excluded
         boxes, budgets, general = {}, {}, {}
         for index, given in enumerate(spec.constraints):
-            constraint = given.prepare(context)
+            constraint = vetting.readied(given, "prepare", context)
             if vetting.is_users(constraint, "conditions"):
                 vetting.check_constraint(constraint, p)
             if isinstance(constraint, Budget):

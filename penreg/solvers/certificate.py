@@ -44,13 +44,16 @@ def relative_gaps(
     points = _Points(problem, columns, block, shrinkage, coefs, eta, coupling)
     curved = sum(shrinkage.curved.values(), shrinkage.group_weights) > 0
     l1 = shrinkage.weights(1)
-    gaps, by_column = points.gaps(theta, l1, ~curved)
+    gaps, by_column = points.gaps(theta, l1, ~curved, ROUND_OFF)
+    if not gaps.max() <= problem.spec.tol:  # Projecting is costly, so scaling is tried first.
+        projected, by_column = points.gaps(theta, l1, ~curved, _NEARLY_FREE)
+        gaps = np.fmin(gaps, projected)
     if shrinkage.curved and not gaps.max() <= problem.spec.tol:
         # A faint curve has a conjugate so steep that it is a wall too, at the slope of h at b.
         steep = ~(by_column <= 0.1 * problem.spec.tol / max(len(columns), 1))
         steep &= curved & (shrinkage.group_weights == 0)
         walls = l1 + steep * np.abs(shrinkage.smooth_gradient(coefs))
-        gaps = np.fmin(gaps, points.gaps(theta, walls, ~curved | steep)[0])
+        gaps = np.fmin(gaps, points.gaps(theta, walls, ~curved | steep, _NEARLY_FREE)[0])
     return gaps
 
 
@@ -72,10 +75,12 @@ class _Points:
         self.drift_unit = self.problem.loss_unit / self.problem.eta_unit
         self.exact = self.problem.loss.has_conjugate and self.coupling is None
 
-    def gaps(self, theta: Floats, walls: Floats, walled: Mask) -> tuple[Floats, Floats]:
+    def gaps(
+        self, theta: Floats, walls: Floats, walled: Mask, faint: float
+    ) -> tuple[Floats, Floats]:
         """Return each point's relative gap, and each coefficient's part in it."""
         shrinkage, coefs, unit = self.shrinkage, self.coefs, self.problem.loss_unit
-        nearly_free = walled & (walls < _NEARLY_FREE * self.units)
+        nearly_free = walled & (walls < faint * self.units)
         if self.exact:
             theta, gradient = self._projected(theta, walls, nearly_free)
             residual = np.zeros(len(theta))

@@ -59,11 +59,11 @@ class Cox(Loss):
         """Return each row's expected number of events, which bounds the Hessian from above."""
         return self._risk_sets(y).evaluate(eta, losses=False)
 
-    def hessian(self, y: Floats, eta: Floats, weights: Floats, directions: Floats) -> Floats:
+    def bend(self, y: Floats, eta: Floats, directions: Floats) -> Floats:
         """Difference the gradient, in O(n) a direction: risk sets tie the rows together."""
         steps = 1e-5 / (np.abs(directions).max(axis=1, keepdims=True, initial=0.0) + 1e-100)
         rises = self.gradient(y, eta + steps * directions) - self.gradient(y, eta - steps * directions)
-        return (rises * weights / (2 * steps)) @ directions.T
+        return rises / (2 * steps)
 
     def mean(self, eta: Floats) -> Floats:
         return np.exp(eta)

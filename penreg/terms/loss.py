@@ -16,6 +16,7 @@ from penreg.data.response import Response
 from penreg.errors import InputError, UnboundedError
 from penreg.terms.context import Pilot
 from penreg.terms.term import Term, multiple_of
+from penreg.terms.vetting import readied
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -83,9 +84,13 @@ class Loss(Term):
         """Return d²l / d eta² for each row."""
         raise InputError(f"{self!r} does not define curvature(y, eta).")
 
+    def bend(self, y: Floats, eta: Floats, directions: Floats) -> Floats:
+        """Return how fast `gradient` changes as eta moves along each row of `directions`."""
+        return directions * self.curvature(y, eta)
+
     def hessian(self, y: Floats, eta: Floats, weights: Floats, directions: Floats) -> Floats:
         """Return the mean loss's second derivatives along each pair of rows of `directions`."""
-        return (directions * (weights * self.curvature(y, eta))) @ directions.T
+        return (self.bend(y, eta, directions) * weights) @ directions.T
 
     @property
     def smooth(self) -> bool:
@@ -252,10 +257,14 @@ class LossSum(Loss):
         return self._sum(lambda loss: loss.expression(y, eta))
 
     def learn(self, pilot: Pilot) -> Loss:
-        return LossSum(tuple((multiple, loss.learn(pilot)) for multiple, loss in self.parts))
+        return LossSum(
+            tuple((multiple, readied(loss, "learn", pilot)) for multiple, loss in self.parts)
+        )
 
     def on_rows(self, y: Floats, weights: Floats) -> Loss:
-        return LossSum(tuple((multiple, loss.on_rows(y, weights)) for multiple, loss in self.parts))
+        return LossSum(
+            tuple((multiple, readied(loss, "on_rows", y, weights)) for multiple, loss in self.parts)
+        )
 
     def mean(self, eta: Floats) -> Floats:
         return (self._typed or self.parts[0][1]).mean(eta)
@@ -278,8 +287,8 @@ class LossSum(Loss):
     def curvature(self, y: Floats, eta: Floats) -> Floats:
         return self._sum(lambda loss: loss.curvature(y, eta))
 
-    def hessian(self, y: Floats, eta: Floats, weights: Floats, directions: Floats) -> Floats:
-        return self._sum(lambda loss: loss.hessian(y, eta, weights, directions))
+    def bend(self, y: Floats, eta: Floats, directions: Floats) -> Floats:
+        return self._sum(lambda loss: loss.bend(y, eta, directions))
 
     def saturated(self, y: Floats) -> Floats:
         return self._sum(lambda loss: loss.saturated(y))

@@ -50,7 +50,7 @@ class PlacedPenalty:
             if part.sees_scaled:
                 seen = replace(seen, unit=scale[seen.columns])
             view = np.ones(seen.size) if part.sees_scaled else 1 / scale[seen.columns]
-            for term in _vetted(part.term.prepare(seen), seen.size).split(seen.size):
+            for term in _vetted(vetting.readied(part.term, "prepare", seen), seen.size).split(seen.size):
                 placed = placed._plus(
                     Coupling(term, part.factor, seen.columns, view), bool(part.within)
                 )

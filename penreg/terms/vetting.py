@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from penreg.arrays import Floats
 from penreg.errors import InputError
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from penreg.terms.constraint import Constraint
     from penreg.terms.loss import Loss
     from penreg.terms.penalty import Penalty
+
+T = TypeVar("T", bound=Term)
 
 _RULES = "Write it with CVXPY's functions, by the rules of disciplined convex programming."
 
@@ -40,6 +42,14 @@ def is_users(term: Term, method: str) -> bool:
 def is_current(term: Term, method: str) -> bool:
     """Tell whether `method` was written for the term's expression, and not for a parent's."""
     return issubclass(author(term, method), author(term, "expression"))
+
+
+def readied(term: T, method: str, *arguments: Any) -> T:
+    """Call `prepare` or the like, unless it is a parent's, which would replace the term."""
+    written = "conditions" if hasattr(term, "conditions") else "expression"
+    if is_users(term, written) and not issubclass(author(term, method), author(term, written)):
+        return term
+    return getattr(term, method)(*arguments)
 
 
 def check_loss(loss: Loss, y: Floats) -> None:

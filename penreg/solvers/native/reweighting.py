@@ -8,17 +8,15 @@ that. A batch that lags is halved, down to a single point, where this is Newton'
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
-from penreg.data.block import Block
 from penreg.parallel import stop_if_abandoned
 from penreg.problem import Problem
-from penreg.solvers.native.engine import Engine, LeastSquares, Leg, OutgrownError, Points
+from penreg.solvers.native.engine import Engine, Leg, OutgrownError
 from penreg.solvers.native.fitter import Fitted, Fitter
 from penreg.solvers.native.pointwise import optimality_error
+from penreg.solvers.native.quadratic_model import QuadraticModel
 from penreg.solvers.native.working_set import WorkingSet
 
 _PATIENCE = 12  # Steps for which a batch keeps its weights.
@@ -45,8 +43,7 @@ class Reweighting(Fitter):
         self.name = f"reweighted {engine.name}"
         self._largest_batch = int(np.clip(_ENTRIES_AT_ONCE // len(problem.y), 2, 32))
         self._batch_size, self._stride = min(self._largest_batch, 16), 0.4
-        self._row_weights = np.empty(0)
-        self._shift = np.empty(0)
+        self._modelled = False
         self._eta_size = problem.eta_unit + float(np.abs(problem.offset) @ problem.weights)
 
     def fit(self, working: WorkingSet, start: Fitted, leg: Leg) -> tuple[Fitted, int]:
@@ -74,8 +71,9 @@ class Reweighting(Fitter):
 
     def _solve_batch(self, here: _Batch, leg: Leg) -> tuple[_Batch, int]:
         """Trace the quadratic model at `here` along a leg, then refine each point."""
-        if len(self._row_weights) == 0:
+        if not self._modelled:
             self._reweight(here.eta[0], shared=True)
+            self._modelled = True
         theta = self.problem.dual(here.eta)
         rough = leg._replace(accuracy=1e3 * leg.accuracy)
         proposal, reached = self._propose(here, theta, self._working.block.correlate(theta), rough)
@@ -157,38 +155,13 @@ class Reweighting(Fitter):
         raise AssertionError("The last step ends every point.")
 
     def _reweight(self, eta: Floats, *, shared: bool) -> None:
-        """Take the loss's curvature at eta as row weights, raised where it is all but zero."""
-        problem = self.problem
-        reach = np.abs(problem.y - eta) + 1e-300 if problem.loss.of_residual else problem.eta_unit
-        least = (1e-2 if shared else 1e-6) * np.abs(problem.loss.gradient(problem.y, eta)) / reach
-        curvature = np.maximum(problem.loss.curvature(problem.y, eta), least)
-        self._row_weights = problem.weights * np.maximum(curvature, 1e-12 * curvature.max() or 1.0)
-        self._shift = np.empty(0)
+        """Model the loss at eta; cautiously, if the model must serve many points or steps."""
+        self._model = QuadraticModel(self.problem, self.engine, eta, 1e-2 if shared else 1e-6)
 
     def _propose(
         self, now: _Batch, theta: Floats, gradient: Floats, leg: Leg
     ) -> tuple[Floats, int]:
-        """Minimize each point's quadratic model, with the intercept taken out by centring."""
-        weights, block, coefs = self._row_weights, self._working.block, now.x[:, :-2]
-        step, drift = np.zeros(len(theta)), np.zeros(len(block))
-        if self.problem.loss.centred or self.problem.spec.intercept:
-            if len(self._shift) < len(block):
-                self._shift = block.centred(weights).shift
-            step, drift = theta.sum(axis=1) / weights.sum(), self._shift - block.shift
-            gradient = gradient - np.outer(theta.sum(axis=1), drift)
-            block = Block(block.values, self._shift)
-        # An engine that works from gradients needs a response only as a measure of size.
-        some = slice(1 if self.engine.keeps_gram else None)
-        responses = now.eta[some] - self.problem.offset + theta[some] / weights
-        responses -= (now.x[some, -2] + coefs[some] @ drift + step[some])[:, None]
-        squares: LeastSquares = replace(
-            self._squares, block=block, weights=weights, responses=responses
-        )
-        new, lams, reached = self.engine.trace(
-            squares, Points(coefs, now.x[:, -1], 0, gradient), leg
-        )[:3]
-        intercepts = (now.x[:, -2] + step - (new - coefs) @ drift) * self.problem.spec.intercept
-        return np.column_stack([new, intercepts, lams]), reached
+        return self._model.minimize(self._squares, now.x, now.eta, theta, gradient, leg)
 
     def _advance(self, now: _Batch, bold: Floats, plain: Floats) -> bool:
         """Move to `bold` where that lowers the objective, else part of the way to `plain`."""
@@ -242,7 +215,9 @@ class Reweighting(Fitter):
             problem.loss_unit * (problem.loss.robust or not problem.loss.has_conjugate),
         )
         # Round-off in eta reaches the gradient through the curvature, which may be far the larger.
-        noise = max(1.0, float(self._row_weights.sum()) * self._eta_size * problem.eta_unit / unit)
+        noise = max(
+            1.0, float(self._model.weights.sum()) * self._eta_size * problem.eta_unit / unit
+        )
         units, share = problem.gradient_units[self._working.columns], leg.accuracy / unit
         errors = optimality_error(
             shrinkage, squares, coefs, gradient, noise * units, leg.accuracy, unit, tails
