@@ -204,9 +204,10 @@ class Problem:
     def shrinkage(self, lam: float | Floats, columns: Indices | None = None) -> Shrinkage:
         """Return the shrinkage in fixed + lam * penalty, on all columns or on some."""
         fixed, penalty = self.fixed.shrinkage, self.penalty.shrinkage
-        if columns is not None:
-            fixed, penalty = fixed.take(columns), penalty.take(columns)
-        return fixed + penalty.times(lam)
+        penalty = (penalty if columns is None else penalty.take(columns)).times(lam)
+        if not fixed.powers and fixed.groups is None:
+            return penalty
+        return (fixed if columns is None else fixed.take(columns)) + penalty
 
     def unscale(self, columns: Indices, coefs: Floats, intercepts: Floats) -> tuple[Floats, Floats]:
         """Return coefficients and intercepts in the data's units."""

@@ -106,9 +106,11 @@ class Descent(PointwiseEngine):
 
     @classmethod
     def suits(cls, problem: Problem) -> bool:
+        if not (problem.design.sparse and min(problem.design.shape) > 500):
+            return False
         total = problem.shrinkage(1.0)
         separable = total.groups is None and len(set(total.powers) - {1, 2}) <= 1 and total.convex
-        return problem.design.sparse and min(problem.design.shape) > 500 and separable
+        return separable
 
     def minimize(
         self, squares: LeastSquares, y: Floats, start: Floats, lam: float, accuracy: float

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -40,7 +41,7 @@ class NativePath(Solver):
         for placed in problem.penalties:
             for coupling in placed.couplings:
                 return f"{coupling.term!r} is not a sum of powers and norms of separate groups"
-        if not _engines(problem):
+        if not any(_engines(problem)):
             return "no native method takes this combination of penalties"
         return None
 
@@ -88,7 +89,7 @@ class NativePath(Solver):
 
     @cached_property
     def _walker(self) -> Walker:
-        return Walker(self.problem, *self._summit, _engines(self.problem))
+        return Walker(self.problem, *self._summit, list(_engines(self.problem)))
 
     def _trace(self, targets: Floats, by_budget: bool, idle: int) -> Solution:
         """Trace with each engine in turn, until the points pass their certificate."""
@@ -170,11 +171,9 @@ class NativePath(Solver):
         return list(zip(*by_box.values(), strict=True))
 
 
-def _engines(problem: Problem) -> list[type[Engine]]:
+def _engines(problem: Problem) -> Iterator[type[Engine]]:
     """Return the engines to try in turn. Importing them loads Numba."""
     from penreg.solvers.native.active_set import ActiveSet
     from penreg.solvers.native.descent import Descent
 
-    return [
-        engine for engine in (Spectral, Descent, ActiveSet, DualNewton) if engine.suits(problem)
-    ]
+    return (e for e in (Spectral, Descent, ActiveSet, DualNewton) if e.suits(problem))

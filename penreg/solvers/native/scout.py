@@ -44,7 +44,7 @@ class Scout:
         fall, forecast = max(lam - floor, 0.0), last.gradient
         if before is not None:
             forecast = forecast + (forecast - before.gradient) * (fall / (before.lam - last.lam))
-        late = self._excess(forecast, max(floor - _MARGIN * fall, 0.0))
+        late = self._excess(forecast, floor - _MARGIN * min(fall, floor))
         columns = np.flatnonzero((late > 0) & self._working.outside)
         if len(columns) > self._quota:
             late = late[columns]
@@ -92,9 +92,9 @@ class Scout:
         if good and good - 1 not in sighted:
             last = thetas[good - 1 : good]
             passed.append(Sighting(lams[good - 1], last[0], design.correlate(last)[0]))
-        for seen in passed:
+        for seen in passed[-2:]:
             self._before = self._last if np.inf > self._last.lam > seen.lam else None
-            self._last = seen
+            self._last = seen._replace(gradient=seen.gradient.copy())  # Frees the other rows.
         return good
 
     def nearly_active(self) -> Indices:

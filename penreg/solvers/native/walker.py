@@ -18,6 +18,7 @@ from penreg.solvers.native.scout import Scout, Sighting
 from penreg.solvers.native.working_set import WorkingSet
 
 _LONGEST_LEG = 32
+_GRADIENTS_AT_ONCE = 4_000_000
 # The usual ratio of lambda at the end of a leg to lambda at its start.
 _STRIDE = 0.5
 
@@ -94,7 +95,7 @@ class Walker:
             stop_if_abandoned()
             size, floor, count = len(working), 0.0, self._fitter.longest_leg(working)
             if not working.complete:
-                count = min(count, _LONGEST_LEG)
+                count = min(count, _LONGEST_LEG, max(8, _GRADIENTS_AT_ONCE // len(problem.origin)))
                 floor = stride * self._lam if self._lam > tiny else 0.0
                 # A short last leg would cost a whole pass, so a nearby end is taken in.
                 if not by_budget and (end := targets[:count][-1]) > 0.8 * floor:
@@ -108,7 +109,7 @@ class Walker:
             names.append(self.method)
             targets = targets[len(legs[-1].fitted.lams) :]
             # Where the path has stopped taking in columns, stride out.
-            stride = max(stride**2, 0.01) if len(working) <= size + 2 else _STRIDE
+            stride = max(stride**3, 1e-4) if len(working) <= size + 2 else _STRIDE
             if len(targets) and len(working) > size and self._lam < before:
                 self._prune()
         return legs, names
