@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,7 +14,7 @@ from penreg.arrays import Floats
 from penreg.data.condense import CrossProducts, cross_products, pool, worth_condensing
 from penreg.data.dataset import Dataset
 from penreg.data.folds import Splits
-from penreg.errors import InputError
+from penreg.errors import InputError, UnboundedError
 from penreg.metrics import Metric, choose_metric
 from penreg.parallel import choose_jobs, run_tasks
 from penreg.problem import Specification
@@ -72,6 +73,7 @@ def cross_validate(
     grid: Grid,
     scoring: Any,
     n_jobs: int | None,
+    relax: float,
 ) -> CV:
     """Score a grid on each fold, extend it if need be, and apply both rules of choice."""
     folds: _RowFolds | _CondensedFolds = _RowFolds(data, splits)
@@ -85,28 +87,31 @@ def cross_validate(
         whole = folds.training(None)
         folds = replace(folds, like=whole)
     started = time.perf_counter()
-    tracer = Tracer(spec, whole, given=data)
+    tracer = Tracer(spec, whole, given=data, relax=relax)
     loss = tracer.problem.loss  # What it learned from all the data scores every fold.
     metric = choose_metric(scoring, loss)
     solution, budgets = tracer.solve(grid)
-    seconds = count * (time.perf_counter() - started)
-    n_jobs = choose_jobs(n_jobs, seconds, threads=tracer.threads)
+    fits = tracer.refit(solution, may_end=grid.automatic)
+    if tracer.threads:  # Threads start cheaply, so a rough time will do, and no fold need wait.
+        n_jobs = choose_jobs(n_jobs, count * (time.perf_counter() - started), threads=True)
 
-    def fold_errors(solution: Solution, budgets: Floats | None) -> Floats:
-        targets = Grid(lams=solution.lams) if budgets is None else Grid(budgets=budgets)
-        task = partial(_fold_error, spec, folds, targets, metric)
-        label = "Cross-validation"
-        return np.array(
-            run_tasks(task, range(count), n_jobs=n_jobs, threads=tracer.threads, label=label)
-        )
+    def fold_errors(solution: Solution, budgets: Floats | None, points: int) -> Floats:
+        """Score the first `points`, or as many of them as every fold can relax."""
+        lams = solution.lams[:points]
+        targets = Grid(lams=lams) if budgets is None else Grid(budgets=budgets[:points])
+        task = partial(_fold_error, spec, folds, targets, metric, relax, grid.automatic)
+        errors = _run_folds(task, count, n_jobs, tracer.threads)
+        shared = min(map(len, errors))
+        return np.array([fold[:shared] for fold in errors])
 
-    errors = fold_errors(solution, budgets)
+    errors = fold_errors(solution, budgets, len(fits))
     sizes = np.array([data.weights[rows].sum() for rows in splits.test])
     curve = _Curve(sizes / sizes.sum(), splits.per_repeat)
     extensible = grid.automatic and grid.min_ratio is None and grid.points > 2
     for _ in range(_MOST_EXTENSIONS * extensible):
         if (
-            not curve.still_falling(metric.sign * errors)
+            errors.shape[1] < len(solution)
+            or not curve.still_falling(metric.sign * errors)
             or tracer.unexplained(solution) < _SATURATED
         ):
             break
@@ -115,23 +120,26 @@ def cross_validate(
         more, more_budgets = tracer.solve_lams(solution.lams[-1] * ratio**steps, grid.form)
         if more.losses[-1] > solution.losses[-1] - _SATURATED * tracer.problem.loss_unit:
             break
-        errors = np.hstack([errors, fold_errors(more, more_budgets)])
-        solution = Solution.join([solution, more])
+        try:
+            more_fits = tracer.refit(more, may_end=True)
+            errors = np.hstack([errors, fold_errors(more, more_budgets, len(more_fits))])
+        except UnboundedError:  # Not even the first of the new points can be relaxed.
+            break
+        solution, fits = Solution.join([solution, more]), Solution.join([fits, more_fits])
         if budgets is not None and more_budgets is not None:
             budgets = np.concatenate([budgets, more_budgets])
 
     if np.isnan(errors).any():
         raise InputError(f"The metric ({metric.name}) is NaN on a fold. Use another metric.")
     mean, se = curve.mean(errors), curve.standard_error(errors)
-    order = np.argsort(-solution.lams if budgets is None else budgets, kind="stable")
+    path = tracer.as_path(solution, budgets, fits.take(np.arange(len(mean))))
+    order = np.argsort(-path.lams if budgets is None else path.budgets, kind="stable")
     best = int(order[np.argmin(metric.sign * mean[order])])
     # Outliers inflate a robust loss's errors at all points alike, and pairing cancels that.
     leeway = curve.standard_error(errors - errors[:, [best]]) if loss.robust else se[best]
     one_se = int(order[np.argmax((metric.sign * (mean - mean[best]) <= leeway)[order])])
     at_edge = len(order) > 1 and best in (order[0], order[-1])
-    return CV(
-        tracer.as_path(solution, budgets), errors, mean, se, metric.name, best, one_se, at_edge
-    )
+    return CV(path, errors, mean, se, metric.name, best, one_se, at_edge)
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,8 +155,8 @@ class _Curve:
     def standard_error(self, errors: Floats) -> Floats:
         """Return √(weighted variance / (k - 1)), for the k folds of one repeat."""
         with np.errstate(invalid="ignore"):
-            variance = self.mean((errors - self.mean(errors)) ** 2)
-        return np.sqrt(variance / max(self.per_repeat - 1, 1))
+            deviations = np.sqrt(self.share)[:, None] * (errors - self.mean(errors))
+        return np.hypot.reduce(np.abs(deviations)) / np.sqrt(max(self.per_repeat - 1, 1))
 
     def still_falling(self, errors: Floats) -> bool:
         """Tell whether the error is least at the end, and fell clearly over the last tenth."""
@@ -170,8 +178,31 @@ def _can_condense(data: Dataset, splits: Splits) -> bool:
     )
 
 
+def _run_folds(
+    task: Callable[[int], Floats], count: int, n_jobs: int | None, threads: bool
+) -> list[Floats]:
+    """Run each fold. Without `n_jobs`, the first one's time decides whether workers would pay.
+
+    The path's own time would not tell, since it includes importing CVXPY.
+    """
+    done = []
+    if n_jobs is None:
+        started = time.perf_counter()
+        done.append(task(0))
+        n_jobs = choose_jobs(None, (count - 1) * (time.perf_counter() - started), threads=threads)
+    rest = range(len(done), count)
+    return done + run_tasks(task, rest, n_jobs=n_jobs, threads=threads, label="Cross-validation")
+
+
 def _fold_error(
-    spec: Specification, folds: _RowFolds | _CondensedFolds, grid: Grid, metric: Metric, fold: int
+    spec: Specification,
+    folds: _RowFolds | _CondensedFolds,
+    grid: Grid,
+    metric: Metric,
+    relax: float,
+    may_end: bool,
+    fold: int,
 ) -> Floats:
-    tracer = Tracer(spec, folds.training(fold), condense=False)
-    return folds.error(fold, tracer, tracer.solve(grid)[0], metric)
+    tracer = Tracer(spec, folds.training(fold), condense=False, relax=relax)
+    fits = tracer.refit(tracer.solve(grid)[0], may_end=may_end)
+    return folds.error(fold, tracer, fits, metric)
