@@ -64,6 +64,32 @@ PENALTIES = {
     "lq1.5": Term(pr.Lq(1.5), lambda b, _: cp.sum(cp.abs(b) ** 1.5), "power"),
     "lq3": Term(pr.Lq(3), lambda b, _: cp.sum(cp.abs(b) ** 3), "power"),
 }
+GROUPS, OVERLAPPING = [[0, 1], [2, 3], [4], [5, 6, 7]], [[0, 1, 4], [2, 3, 5], [4, 5], [5, 6, 7]]
+D = _rng.normal(size=(5, 8))
+
+
+def norms(b, groups):
+    return sum(np.sqrt(len(group)) * cp.norm(b[group]) for group in groups)
+
+
+def expectile(r):
+    return 0.8 * cp.pos(r) ** 2 + 0.2 * cp.neg(r) ** 2
+
+
+#: These are crossed with fewer losses and solvers than the tables above.
+CUSTOM_LOSS = Term(pr.CustomLoss(lambda y, eta: expectile(y - eta)), expectile, "quadratic")
+STRUCTURED = {
+    "groups": Term(pr.GroupL1(GROUPS), lambda b, _: norms(b, GROUPS), "power", True),
+    "raw groups": Term(pr.GroupL1(GROUPS).raw(), lambda _, b: norms(b, GROUPS), "power", True),
+    "sparse groups": Term(
+        pr.GroupL1(GROUPS) + pr.L1(), lambda b, _: norms(b, GROUPS) + l1(b), "power", True
+    ),
+    "overlapping": Term(pr.GroupL1(OVERLAPPING), lambda b, _: norms(b, OVERLAPPING), "power", True),
+    "fused": Term(pr.Fused(), lambda _, b: l1(cp.diff(b)), "linear"),
+    "trend": Term(pr.TrendFilter(1), lambda _, b: l1(cp.diff(b, 2)), "linear"),
+    "generalized": Term(pr.GeneralizedL1(D), lambda _, b: l1(D @ b), "linear"),
+    "largest": Term(pr.CustomPenalty(cp.norm_inf), lambda _, b: cp.max(cp.abs(b)), "linear"),
+}
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,10 @@ COMPOSITIONS = {
     "non-negative": Case(SQUARED, NET, bounds=(0, 50), weights=True),
     "bounds that exclude zero": Case(HUBER, L1, bounds=(0.1, 1.2)),
     "bounds and a cap": Case(ABSOLUTE, L2, caps=((L1, 2.0),), bounds=(-0.2, 0.8)),
+    "custom loss": Case(oracle.CUSTOM_LOSS, L1, weights=True, offset=True),
+    "fused in bounds": Case(oracle.CUSTOM_LOSS, oracle.STRUCTURED["fused"], bounds=(-0.3, 1.2)),
+    **{name: Case(SQUARED, penalty) for name, penalty in oracle.STRUCTURED.items()},
+    **{f"robust {name}": Case(ABSOLUTE, penalty) for name, penalty in oracle.STRUCTURED.items()},
 }
 
 

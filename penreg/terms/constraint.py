@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from penreg.arrays import Floats, Mask
+from penreg.arrays import Floats, Mask, Matrix
 from penreg.terms.context import Context
 from penreg.terms.term import Term
 
@@ -28,6 +28,10 @@ class Constraint(Term):
 
     def box(self, size: int) -> tuple[Floats, Floats] | None:
         """Return the limits of each coefficient, if the constraint is no more than those."""
+        return None
+
+    def rows(self, size: int) -> tuple[Matrix, Floats, Floats] | None:
+        """Return a sparse A and the limits of A b, if the constraint is no more than those."""
         return None
 
     def involves(self, size: int) -> Mask:

@@ -96,12 +96,8 @@ class Linear(Constraint):
             *([A[below] @ coef <= self.upper[below]] if below.any() else []),
         ]
 
-    def multiplier(self, duals: list[Floats]) -> Any:
-        signed, present = np.zeros(len(self.lower)), iter(duals)
-        for rows, sign in zip(self._kinds(), (1, -1, 1), strict=True):
-            if rows.any():
-                signed[rows] += sign * next(present)
-        return super().multiplier([signed])
+    def rows(self, size: int) -> tuple[Matrix, Floats, Floats]:
+        return self._matrix(size), self.lower, self.upper
 
     def _kinds(self) -> tuple[Mask, Mask, Mask]:
         """Return the rows that are equations, and the others that have each limit."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from penreg.arrays import Floats, Matrix
+from penreg.arrays import Floats, Indices, Matrix
 from penreg.data.checks import as_count, as_vector
 from penreg.errors import InputError
 from penreg.terms.context import Context, as_rows
@@ -50,16 +50,41 @@ class GeneralizedL1(Penalty):
         from scipy.sparse.csgraph import connected_components
 
         D = self._matrix(len(beta))
-        counts, near = np.diff(D.indptr), np.abs(D @ beta) <= abs(D) @ tolerance
+        counts = np.diff(D.indptr)
+        # A tiny higher difference still bends a long trend, so it must be nearer to 0.
+        near = np.abs(D @ beta) <= abs(D) @ tolerance * np.where(counts > 2, 1e-3, 1.0)
         pairs = abs(D[near & (counts == 2) & (D.sum(axis=1) == 0)])
         _, runs = connected_components(pairs.T @ pairs, directed=False)
         sizes = np.bincount(runs)
         levels = beta[np.lexsort((beta, runs))[np.cumsum(sizes) - (sizes + 1) // 2]]
         levels[runs[beta == 0]] = levels[runs[D[near & (counts == 1)].indices]] = 0.0
+        if (counts[near] > 2).any():
+            return _nearest_in_null_space(D[near & (counts > 0)], levels[runs], runs)
         return levels[runs]
 
     def _matrix(self, size: int) -> Matrix:
         return Context.unnamed(size).align(self.D, "GeneralizedL1's D")
+
+
+def _nearest_in_null_space(D: Matrix, beta: Floats, runs: Indices) -> Floats:
+    """Return the nearest b with D b = 0, moving each run as one and no zero.
+
+    A large lambda multiplies whatever a back end leaves of D b, so even 1e-12 is too much.
+    """
+    import scipy.sparse as sparse
+    from scipy.sparse.linalg import splu
+
+    moving = np.flatnonzero(beta)
+    spread = sparse.csr_array((np.ones(len(moving)), (moving, runs[moving])), (len(beta),) * 2)
+    D = sparse.diags_array(1 / abs(D).sum(axis=1)) @ D
+    A, ones = D @ spread, [sparse.eye_array(size) for size in D.shape[::-1]]
+    # The normal equations would square a condition number that may be n^3. The trace in the
+    # corner allows for rows that depend on one another.
+    system = sparse.block_array([[1e-8 * ones[0], A.T], [A, -1e-15 * ones[1]]], format="csc")
+    solve = splu(system).solve
+    for _ in range(2):
+        beta = beta - spread @ solve(np.r_[np.zeros(len(beta)), D @ beta])[: len(beta)]
+    return beta
 
 
 class _Differences(Penalty):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -108,17 +108,26 @@ _ATTEMPTS = {
 }
 
 
-def backends(solver: str, *, wide: bool) -> list[Backend]:
+def backends(
+    solver: str, shape: tuple[int, int], *, quadratic: bool, coupled: bool
+) -> list[Backend]:
     """Return what to try for a model's `solver`.
 
-    Left to choose, penreg starts with ECOS on more columns than rows, and otherwise with Clarabel.
-    The timings are in docs/solvers.md.
+    Left to choose, penreg starts with Clarabel, which takes a `quadratic` loss as it is. For any
+    other loss on more columns than rows it starts with ECOS. The timings are in docs/solvers.md.
     """
     if solver not in ("auto", "cvxpy"):
-        return list(_ATTEMPTS.get(solver.upper(), (Backend(solver.upper(), {}),)))
-    order = ("ECOS", "CLARABEL") if wide else ("CLARABEL", "ECOS")
-    rounds = zip(*(_ATTEMPTS[name] for name in order if name in _installed()), strict=True)
-    return [backend for attempts in rounds for backend in attempts]
+        chosen = list(_ATTEMPTS.get(solver.upper(), (Backend(solver.upper(), {}),)))
+    else:
+        wide = shape[1] > shape[0] and not quadratic
+        order = ("ECOS", "CLARABEL") if wide else ("CLARABEL", "ECOS")
+        rounds = zip(*(_ATTEMPTS[name] for name in order if name in _installed()), strict=True)
+        chosen = [backend for attempts in rounds for backend in attempts]
+        if quadratic and not coupled:  # These are well conditioned, and a third faster so.
+            chosen.insert(0, _clarabel(1e-10, iterative_refinement_enable=False))
+    # Clarabel's own choice of factorization pays only where both sides are long.
+    small = {"direct_solve_method": "qdldl"} if min(shape) <= 500 else {}
+    return [replace(b, options=b.options | small) if b.name == "CLARABEL" else b for b in chosen]
 
 
 def require_backend(name: str) -> None:

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 import cvxpy as cp
 import numpy as np
 import scipy.sparse
 
-from penreg.arrays import Floats, Indices
+from penreg.arrays import Floats, Indices, Matrix
 from penreg.problem import Problem
 from penreg.solvers.conic.backends import Backend
+from penreg.solvers.conic.conditions import Conditions, LinearRows, dual_of
 from penreg.solvers.conic.point import Point, Units
+from penreg.solvers.conic.rescale import rescaled
 from penreg.terms.constraint import Constraint
 from penreg.terms.placed import PlacedPenalty
 
@@ -65,7 +66,10 @@ class Formulation:
         self.beta = cp.Variable(len(columns), name="beta")
         self.level = cp.Variable(name="level") if problem.spec.intercept else cp.Constant(0.0)
         self.parameter = cp.Parameter(name=form, nonneg=form == "lam" or None)
-        self._coupled = np.flatnonzero(problem.coupled)
+        stated = {index: term.rows(len(units.coef)) for index, term in problem.general.items()}
+        seen = [placed.coupled for placed in problem.penalties]
+        seen += [problem.general[i].involves(len(units.coef)) for i in stated if not stated[i]]
+        self._coupled = np.flatnonzero(np.logical_or.reduce(seen))
         self._copy = cp.Variable(len(self._coupled) + 1, name="copy")
         self._constraints = self._bounds()
         self._copying = self._define_copy() if len(self._coupled) else None
@@ -74,7 +78,8 @@ class Formulation:
         for index, (placed, limit) in problem.budgets.items():
             size = limit or 1.0
             self._budgets[index] = self._keep(self._penalty(placed, size) <= limit / size), size
-        self._general = {index: self._general_conditions(c) for index, c in problem.general.items()}
+        self._linear = {i: self._linear_rows(*rows) for i, rows in stated.items() if rows}
+        self._general = {i: self._conditions(problem.general[i]) for i in stated if not stated[i]}
         penalty = self._penalty(problem.penalty, units.penalty)
         if form == "least":
             self._link = None if fitted is None else self._define_eta(fitted / units.eta)
@@ -98,12 +103,18 @@ class Formulation:
         worth = units.penalty if self.form == "least" else units.objective
         lam = {"lam": target, "least": 1.0}.get(self.form)
         if lam is None:
-            lam = max(_dual(self._budget).item(), 0.0) * lam_unit
-        coupling = None
+            lam = max(dual_of(self._budget).item(), 0.0) * lam_unit
+        coupling, duals = np.zeros(len(problem.origin) + 1), {}
         if self._copying is not None:
-            coupling, on = np.zeros(len(problem.origin) + 1), np.append(self._coupled, -1)
-            coupling[on] = -_dual(self._copying) * worth / self._copy_units
-        theta = np.zeros(len(problem.y)) if self._link is None else _dual(self._link)
+            coupling[np.append(self._coupled, -1)] = (
+                -dual_of(self._copying) * worth / self._copy_units
+            )
+        for index, rows in self._linear.items():
+            duals[index] = [rows.multipliers() * worth]
+            coupling[:-1] += duals[index][0] @ rows.A / units.coef
+        for index, conditions in self._general.items():
+            duals[index] = [dual * worth for dual in conditions.duals()]
+        theta = np.zeros(len(problem.y)) if self._link is None else dual_of(self._link)
         coef = units.coef[self.columns] * _value(self.beta)
         return Point(
             columns=self.columns,
@@ -111,46 +122,26 @@ class Formulation:
             coef=coef,
             intercept=units.eta * _value(self.level).item(),
             theta=theta * worth / units.eta,
-            coupling=coupling,
+            coupling=coupling if problem.coupled.any() else None,
             lam=lam,
             budget_multipliers={
-                index: max(_dual(condition).item(), 0.0) * worth / size
+                index: max(dual_of(condition).item(), 0.0) * worth / size
                 for index, (condition, size) in self._budgets.items()
             },
-            general_multipliers={
-                index: problem.general[index].multiplier([_dual(c) * worth for c in conditions])
-                for index, conditions in self._general.items()
-            },
+            general_multipliers={i: problem.general[i].multiplier(duals[i]) for i in duals},
             lower_bound=(value - error) * worth,
             solver=backend.name.lower(),
         )
 
     def violation(self, point: Point) -> float:
         """Return how far a point is outside the general constraints, as a share of their range."""
-        if not self._general:
-            return 0.0
-        ranges = self._ranges
-        full = np.append(point.full_coef(len(self.source.origin))[self._coupled], point.intercept)
-        self._copy.value = full / self._copy_units
-        with np.errstate(all="ignore"):
-            return float(np.max([np.max(c.violation() / size) for c, size in ranges], initial=0.0))
-
-    @cached_property
-    def _ranges(self) -> list[tuple[cp.Constraint, Any]]:
-        """Each general condition, with how much typical coefficients move its two sides apart."""
-        conditions = [c for conditions in self._general.values() for c in conditions]
-        trials = np.random.default_rng(0).uniform(0.0, 1.0, (3, self._copy.size))
-        sides: list[list[Any]] = [[] for _ in conditions]
-        for trial in (0 * trials[0], *trials):
-            self._copy.value = trial
-            for seen, condition in zip(sides, conditions, strict=True):
-                with np.errstate(all="ignore"):
-                    seen.append(condition.expr.value if len(condition.args) == 2 else np.nan)
-        spans = [np.fmax.reduce(seen) - np.fmin.reduce(seen) for seen in map(np.array, sides)]
-        return [
-            (c, np.max(span) if np.size(span) and 0 < np.max(span) < np.inf else 1.0)
-            for c, span in zip(conditions, spans, strict=True)
-        ]
+        full = point.full_coef(len(self.source.origin))
+        beta = (full / self.units.coef)[self.columns]
+        misses = [rows.violation(beta) for rows in self._linear.values()]
+        if self._general and self._copying is not None:
+            self._copy.value = np.append(full[self._coupled], point.intercept) / self._copy_units
+            misses += [conditions.violation() for conditions in self._general.values()]
+        return float(np.max(misses, initial=0.0))
 
     def _keep(self, constraint: cp.Constraint) -> cp.Constraint:
         self._constraints.append(constraint)
@@ -201,7 +192,13 @@ class Formulation:
         shape = len(columns), self._copy.size
         return scipy.sparse.csc_array((factor[rows], (rows, places)), shape=shape) @ self._copy
 
-    def _general_conditions(self, term: Constraint) -> list[cp.Constraint]:
+    def _linear_rows(self, A: Matrix, lower: Floats, upper: Floats) -> LinearRows:
+        A = A @ scipy.sparse.diags_array(self.units.coef / self.source.design.scale)
+        rows = LinearRows((A, lower, upper), self.columns, self.beta, rescale=self.units.normalized)
+        self._constraints += rows.constraints
+        return rows
+
+    def _conditions(self, term: Constraint) -> Conditions:
         problem, unit = self.source, self.units.coef
         every = np.arange(len(unit))
         coef = self._copied(every, unit / problem.design.scale)
@@ -212,13 +209,16 @@ class Formulation:
             )
         else:
             conditions = term.conditions(coef)
-        return [self._keep(condition) for condition in conditions]
+        stated = Conditions(conditions, self._copy, rescale=self.units.normalized)
+        self._constraints += stated.constraints
+        return stated
 
     def _loss(self, eta: cp.Variable) -> cp.Expression:
         problem, units = self.source, self.units
         loss = problem.loss.in_units(units.eta) if units.eta != 1 else problem.loss
         if loss is None:
             total = problem.loss.weighted_sum(problem.y, units.eta * eta, problem.weights)
+            total = rescaled(total, eta)
         else:
             total = loss.weighted_sum(problem.y / units.eta, eta, problem.weights)
         return total / units.objective
@@ -230,18 +230,16 @@ class Formulation:
         for coupling in placed.couplings:
             seen = coupling.view * self.units.coef[coupling.columns]
             unit = float(np.median(seen)) if self.units.normalized else 1.0
-            degree = coupling.term.degree(len(seen), unit) if unit != 1 else None
+            degree = coupling.term.degree(len(seen), unit) if self.units.normalized else None
             unit, worth = (1.0, 1.0) if degree is None else (unit, unit**degree)
+            if degree == 1 and (weight := coupling.factor * worth / size) > 1:
+                # Inside the term, a large weight can't magnify the back end's residuals.
+                unit, worth = unit / weight, worth / weight
             expression = coupling.term.expression(self._copied(coupling.columns, seen / unit))
+            if self.units.normalized and degree is None:
+                expression = rescaled(expression, self._copy)
             total = total + coupling.factor * worth / size * cp.sum(expression)
         return total
-
-
-def _dual(constraint: cp.Constraint) -> Floats:
-    dual = constraint.dual_value
-    if isinstance(dual, list):  # A cone has a dual for each argument.
-        return np.concatenate([np.ravel(part) for part in dual])
-    return np.zeros(constraint.shape) if dual is None else np.asarray(dual, dtype=float)
 
 
 def _value(expression: cp.Expression) -> Floats:

@@ -34,6 +34,10 @@ class Units:
         """Return units in which the solution near `lam` is of order 1, as back ends need."""
         norms = problem.design.norms
         coef = problem.eta_unit / np.where(norms > 0, norms, 1.0)
+        if norms.any() and (idle := problem.coupled & (norms == 0)).any():
+            # A constant column's coefficient takes its size from those that it is coupled to.
+            scale = problem.design.scale
+            coef[idle] = np.median((coef / scale)[norms > 0]) * scale[idle]
         shrinkage = problem.shrinkage(lam)
         for placed, limit in problem.budgets.values():
             shrinkage += placed.shrinkage.times(problem.loss_unit / limit if limit else 0.0)
@@ -111,6 +115,9 @@ class Point:
         coefs, eta = self.coef[None], self.eta(problem)[None]
         shrinkage = self.shrinkage(problem).take(self.columns)
         coupling = None if self.coupling is None else self.coupling[np.append(self.columns, -1)]
+        if coupling is not None:
+            # A constant column has no gradient to measure this by; the back end's bound covers it.
+            coupling[:-1][(problem.design.norms[self.columns] == 0) & ~shrinkage.support] = 0.0
         gap = relative_gaps(
             problem, self.columns, self.block, shrinkage, coefs, eta, self.theta[None], coupling
         )[0]

@@ -131,7 +131,10 @@ class _Newton:
     ) -> tuple[Floats, Floats]:
         """Return the Lagrangian's Hessian and minus its gradient. `rows` is d eta / d unknown."""
         problem, coef, unit, k = self.problem, self.coef, self.unit[free], len(free)
-        hessian, residual = problem.loss.hessian(problem.y, self.eta(), problem.weights, rows), rows @ self.theta()
+        hessian, residual = (
+            problem.loss.hessian(problem.y, self.eta(), problem.weights, rows),
+            rows @ self.theta(),
+        )
         nonzero = np.flatnonzero(coef)  # Group norms need the coefficients at bounds as well.
         inner = np.searchsorted(nonzero, free)
         bend = shrinkage.take(nonzero).hessian(coef[nonzero])[np.ix_(inner, inner)]

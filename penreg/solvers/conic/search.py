@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+import cvxpy as cp
 import numpy as np
 
 from penreg.arrays import Floats, Indices
@@ -33,8 +34,14 @@ class Search:
 
     def __init__(self, problem: Problem, form: Form) -> None:
         self.problem, self.form = problem, form
-        n, p = problem.design.shape
-        self._backends = backends(problem.spec.solver, wide=p > n)
+        loss = problem.loss.expression(problem.y, cp.Variable(len(problem.y)))
+        quadratic = loss.is_qpwa() and not loss.is_pwl()
+        self._backends = backends(
+            problem.spec.solver,
+            problem.design.shape,
+            quadratic=quadratic,
+            coupled=problem.coupled.any(),
+        )
         self._everything = np.flatnonzero(problem.movable | (problem.origin != 0))
         self._columns = self._first_columns()
         self._formulation: Formulation | None = None
@@ -152,24 +159,23 @@ class Search:
                     raise
                 self._columns, self._formulation = self._everything, None
                 continue
-            violators = self._columns[:0] if whole else self._violators(point)
-            if len(violators) == 0:
+            if whole or not ((over := self._excess(point)) > 0).any():
                 return point
-            active = len(
-                np.flatnonzero(snapped(problem, point, self._formulation.units, 1e-8).coef)
-            )
-            newcomers = violators[: max(_NEWCOMERS, active, len(self._columns) // 4)]
+            active = np.count_nonzero(snapped(problem, point, self._formulation.units, 1e-8).coef)
+            # The next in line come too, which spares compiling again for them along a path.
+            wanted = 2 * (over > 0).sum() + _NEWCOMERS // 2
+            count = min(wanted, max(_NEWCOMERS, active, len(self._columns) // 4))
+            newcomers = np.argsort(-over)[: min(count, np.isfinite(over).sum())]
             self._columns = self._with_groups(np.union1d(self._columns, newcomers))
             self._formulation = None
 
-    def _violators(self, point: Point) -> Indices:
-        """Return the columns left out that the duals would move from zero, worst first."""
+    def _excess(self, point: Point) -> Floats:
+        """Return by how much the duals would move each column left out from zero."""
         problem, units = self.problem, self.problem.gradient_units
         pulls = pull(problem, point.gradient(problem)) - ROUND_OFF * units
         over = excess(point.shrinkage(problem), pulls) / units
-        over[point.columns] = 0.0
-        violators = np.flatnonzero((over > 0) & problem.movable)
-        return violators[np.argsort(-over[violators])]
+        over[point.columns] = -np.inf
+        return np.where(problem.movable, over, -np.inf)
 
     def _certify(self, raw: Point, backend: Backend, target: float) -> Certified:
         problem, best = self.problem, np.inf
@@ -182,7 +188,7 @@ class Search:
                 continue
             gap = point.gap(problem, budget)
             if gap <= problem.spec.tol and (
-                whole or point.theta is raw.theta or not len(self._violators(point))
+                whole or point.theta is raw.theta or (self._excess(point) <= 0).all()
             ):
                 return Certified(point, gap)
             best = min(best, gap)
@@ -210,6 +216,9 @@ class Search:
                 yield within_budgets(problem, held, budget)
         # Or it took a small coefficient for a zero, as it can when lambda is all but 0.
         yield from self._finishes(snapped(problem, raw, units, tolerance, 1e-8), units, budget)
+        # Or a real kink for a tie: those of a long trend's third differences are tiny.
+        for tolerance in (1e-11, 1e-13, 0.0) if raw.coupling is not None else ():
+            yield within_budgets(problem, snapped(problem, raw, units, tolerance, 1e-8), budget)
 
     def _finishes(self, point: Point, units: Units, budget: float | None) -> Iterator[Point | None]:
         """Yield a snapped point with and without polish, which goes first where it is cheap."""

@@ -54,7 +54,10 @@ def _tied(problem: Problem, point: Point, units: Units, tolerance: float) -> Flo
         for coupling in placed.couplings if placed is not problem.penalty or point.lam else ():
             on, view = coupling.columns, coupling.view
             near = tolerance * view * units.coef[on]
-            full[on] = coupling.term.snap(view * full[on], near) / view
+            seen = view * full[on]
+            tied = coupling.term.snap(seen, near)
+            # What moves by round-off alone stays, so that it stays on its bound.
+            full[on] = np.where(np.abs(tied - seen) <= 5e-16 * np.abs(seen), full[on], tied / view)
     return full[point.columns]
 
 

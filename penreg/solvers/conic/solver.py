@@ -20,6 +20,7 @@ from penreg.solvers.base import Solver, require_affordable
 from penreg.solvers.conic.point import Certified, Point, Units
 from penreg.solvers.conic.polish import polished
 from penreg.solvers.conic.sharpen import snapped
+from penreg.solvers.conic.summit import Summit
 from penreg.solvers.optimality import box_multipliers, top_lam
 
 if TYPE_CHECKING:
@@ -82,8 +83,7 @@ class ConicSolver(Solver):
         require_affordable(budget, least - room)
         if budget <= least + room or not problem.penalty.support.any():
             top, null = self._top
-            if null is None:
-                null = self._at_lam(2 * top) if top < np.inf else self._by_budget.solve(budget)
+            null = null or self._summit.null()
             return Certified(replace(null.point, lam=top), null.gap)
         try:
             found = self._with_least_multiplier(self._by_budget.solve(budget), budget)
@@ -170,15 +170,7 @@ class ConicSolver(Solver):
             with suppress(InfeasibleError):
                 null = _search(problem.pinned(), "lam").solve(0.0)
         if null is None:
-            probes = self._probes(problem.balanced_lam)
-            finite = (
-                probes is not None
-                and probes[0].lam <= 1.05 * probes[1].lam + 1e-8 * problem.balanced_lam
-            )
-            if probes is None or not finite:
-                return np.inf, None
-            top = (2 * probes[0].lam - probes[1].lam) * (1 + 1e-5)
-            return top if top > 1e-7 * problem.balanced_lam else 0.0, None
+            return self._top_by_climbing()
         top = top_lam(problem, null.point.gradient(problem))
         if 0 < top < np.inf and (problem.coupled.any() or self._spare_duals(null.point) > 0):
             # Any dual gives a valid lambda. The least is the limit of the duals along the path.
@@ -190,6 +182,20 @@ class ConicSolver(Solver):
                 if lower < top * (1 - 1e-5) and gap <= problem.spec.tol:
                     return lower if lower > 1e-7 * top else 0.0, Certified(point, gap)
         return top, null
+
+    @cached_property
+    def _summit(self) -> Summit:
+        return Summit(self.problem, self._by_lam.solve, self._least[0])
+
+    def _top_by_climbing(self) -> tuple[float, Certified | None]:
+        top = self._summit.top() if np.isfinite(self._least[0]) else np.inf
+        if np.isinf(top):
+            return top, None
+        point, gap = self._summit.null()
+        if self.problem.spec.constraints and top > 0:  # Their multipliers depend on lambda.
+            with suppress(ConvergenceError):
+                point = point.with_duals_of(self._by_lam.solve(top).point)
+        return top, Certified(point, gap)
 
     def _spare_duals(self, point: Point) -> int:
         """Return by how many the unknown duals, apart from lambda, outnumber their equations.
@@ -206,6 +212,8 @@ class ConicSolver(Solver):
         if problem.loss.smooth:
             return caps - int((free & problem.penalty.support[columns]).sum())
         on_kink = np.abs(problem.y - point.eta(problem)) < 1e-7 * problem.eta_unit
+        if on_kink.any():  # A coupled term may have kinks too, whose duals use up its equations.
+            free &= ~problem.coupled[columns]
         return caps + on_kink.sum() - free.sum() - problem.spec.intercept
 
     def _probes(self, lam: float) -> tuple[Point, Point] | None:

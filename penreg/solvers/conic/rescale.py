@@ -1,0 +1,67 @@
+"""Rewrite a user's expression so that every cone in it holds numbers of order 1.
+
+A back end can scale rows and columns, but not the constants inside a cone: Huber's threshold of
+1e8, or the 1 in the cone of a square. So each atom f(a) becomes s^d f(a / s), for the size s of a.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from cvxpy.atoms.affine.affine_atom import AffAtom
+from cvxpy.atoms.elementwise.huber import HuberAtom
+
+# Arguments within this factor of 1 are left as they are.
+_HARMLESS = 30.0
+
+
+def rescaled(expression: cp.Expression, variable: cp.Variable) -> cp.Expression:
+    """Return an equal expression, given that the entries of `variable` are of order 1."""
+    variable.value = np.random.default_rng(0).uniform(0.1, 1.0, variable.size)
+    with np.errstate(all="ignore"):
+        return _rewritten(expression)
+
+
+def _rewritten(node: Any) -> cp.Expression:
+    if node.is_affine() or not node.args:
+        return node
+    args = [_rewritten(arg) for arg in node.args]
+    if any(new is not old for new, old in zip(args, node.args, strict=True)):
+        node = node.copy(args)
+    if isinstance(node, AffAtom) or node.value is None:
+        return node
+    size = max(_size(arg) for arg in args if not arg.is_constant())
+    if not 0 < size < np.inf or 1 / _HARMLESS < size < _HARMLESS:
+        return node
+    if isinstance(node, HuberAtom):
+        return size**2 * cp.huber(args[0] / size, node.M.value / size)
+    if isinstance(node, cp.entr):
+        return size * cp.entr(args[0] / size) - np.log(size) * args[0]
+    if isinstance(node, cp.log):
+        return cp.log(args[0] / size) + np.log(size)
+    # A constant is either a matrix that stays, as in quad_form, or a level, as in maximum.
+    for stays in ([arg.is_constant() for arg in args], [False] * len(args)):
+        unit = node.copy([a if stay else a / size for a, stay in zip(args, stays, strict=True)])
+        for degree in {1.0, 2.0, np.round(np.log(_size(node) / _size(unit)) / np.log(size), 6)}:
+            if _homogeneous(node, stays, size, degree):
+                return size**degree * unit
+    return node
+
+
+def _homogeneous(atom: Any, stays: list[bool], size: float, degree: float) -> bool:
+    """Tell whether f(a) = size^degree f(a / size), for arguments of both signs and many sizes."""
+    for stretch in (1.0, -1.0, 1e-6, -1e-6, 1e6, -1e6):
+        given = [a.value if a.is_constant() else stretch * a.value for a in atom.args]
+        divided = [a if stay else a / size for a, stay in zip(given, stays, strict=True)]
+        whole, unit = atom.numeric(given), size**degree * atom.numeric(divided)
+        if not np.allclose(whole, unit, rtol=1e-9, atol=0, equal_nan=stretch < 0):
+            return False
+    return bool(0 < _size(atom) < np.inf)
+
+
+def _size(expression: cp.Expression) -> np.floating:
+    """Return the median size of the entries that are not 0."""
+    sizes = np.abs(np.ravel(expression.value))
+    return np.median(sizes[sizes > 0]) if (sizes > 0).any() else np.float64(0.0)
