@@ -15,6 +15,7 @@ from penreg.model import Model
 from penreg.results.cv import CV
 from penreg.results.fit import Fit
 from penreg.results.path import Path
+from penreg.results.selection import Selection
 from penreg.terms.adaptive import AdaptiveL1, TuningFreeL1
 from penreg.terms.constraint import Constraint
 from penreg.terms.constraints import Bounds, Linear
@@ -66,6 +67,7 @@ __all__ = [
     "PenregError",
     "Poisson",
     "Quantile",
+    "Selection",
     "Squared",
     "TrendFilter",
     "TuningFreeL1",

@@ -1,4 +1,4 @@
-"""The front door: a model, and the four things to do with it."""
+"""The front door: a model, and the things to do with it."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from penreg.criteria import Criterion, select
 from penreg.cv import cross_validate
 from penreg.data.checks import as_number
 from penreg.data.dataset import Dataset, read_dataset, read_schema
@@ -15,10 +16,12 @@ from penreg.data.folds import split_rows
 from penreg.errors import InputError
 from penreg.parallel import choose_jobs
 from penreg.problem import Specification
+from penreg.relax import as_relaxation
 from penreg.results.choice import SolverChoice
 from penreg.results.cv import CV
 from penreg.results.fit import Fit
 from penreg.results.path import Path
+from penreg.results.selection import Selection
 from penreg.solvers.conic.backends import require_backend
 from penreg.terms.constraint import Constraint
 from penreg.terms.loss import Loss
@@ -110,15 +113,20 @@ class Model(Specification):
         lam: float | None = None,
         budget: float | None = None,
         fraction: float | None = None,
+        relax: bool | float = False,
         weights: Any = None,
         offset: Any = None,
     ) -> Fit:
         """Solve at one `lam`, `budget` or `fraction`; a model without a penalty takes none.
 
         `fraction` is the budget as a share of the penalty's value at the unpenalized fit.
+        ``relax=True`` refits the selected columns without the penalty, and a number in (0, 1]
+        refits them at lam * (1 - relax).
         """
         name, value = self._target(lam, budget, fraction)
-        tracer = Tracer(self, self._read(X, y, weights, offset)[0])
+        if (relax := as_relaxation(relax)) and self.penalty is None:
+            raise InputError("relax has no meaning without a penalty. Add one, such as L1().")
+        tracer = Tracer(self, self._read(X, y, weights, offset)[0], relax=relax)
         target = np.array([tracer.budget_of(value) if name == "fraction" else value])
         return tracer.path(Grid(lams=target) if name == "lam" else Grid(budgets=target))[0]
 
@@ -132,6 +140,7 @@ class Model(Specification):
         form: Form | None = None,
         points: int = 100,
         min_ratio: float | None = None,
+        relax: bool | float = False,
         weights: Any = None,
         offset: Any = None,
     ) -> Path:
@@ -139,10 +148,12 @@ class Model(Specification):
 
         The automatic grid has `points` lambdas that fall geometrically, from the least one that
         zeroes every penalized coefficient to `min_ratio` of it (0.01 if n < p, else 0.0001). With
-        ``form="constrained"``, the grid is the budgets of those lambdas.
+        ``form="constrained"``, the grid is the budgets of those lambdas. `relax` is as for `fit`;
+        the automatic grid ends before the first point that has no refit.
         """
         grid = self._grid(lams, budgets, form, points, min_ratio)
-        return Tracer(self, self._read(X, y, weights, offset)[0]).path(grid)
+        data = self._read(X, y, weights, offset)[0]
+        return Tracer(self, data, relax=as_relaxation(relax)).path(grid)
 
     def cv(
         self,
@@ -159,6 +170,7 @@ class Model(Specification):
         seed: int = 0,
         metric: Any = None,
         n_jobs: int | None = None,
+        relax: bool | float = False,
         weights: Any = None,
         offset: Any = None,
     ) -> CV:
@@ -166,7 +178,7 @@ class Model(Specification):
 
         Parameters
         ----------
-        lams, budgets, form, points, min_ratio
+        lams, budgets, form, points, min_ratio, relax
             As for `path`. The default grid is extended while the error clearly falls at its end.
         folds
             A count, one label for each row, or a scikit-learn splitter.
@@ -196,7 +208,43 @@ class Model(Specification):
             strata=strata,
             seed=seed,
         )
-        return cross_validate(self, data, splits, grid, metric, n_jobs)
+        return cross_validate(self, data, splits, grid, metric, n_jobs, as_relaxation(relax))
+
+    def select(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        criterion: Literal["aic", "bic", "ebic"] = "bic",
+        gamma: float | None = None,
+        sigma: float | None = None,
+        lams: Any = None,
+        budgets: Any = None,
+        form: Form | None = None,
+        points: int = 100,
+        min_ratio: float | None = None,
+        relax: bool | float = False,
+        weights: Any = None,
+        offset: Any = None,
+    ) -> Selection:
+        """Choose the point of a path that minimizes -2 log-likelihood + a price on its df.
+
+        Parameters
+        ----------
+        criterion
+            The price: 2 df for "aic", df log n for "bic", and for "ebic" a further
+            2 gamma log C(p, df), which suits many columns.
+        gamma
+            The extended BIC's weight; 1 by default.
+        sigma
+            The errors' standard deviation, for squared or Huber loss. Where a scale has to be
+            estimated, only fits with df <= n / 2 are considered.
+        lams, budgets, form, points, min_ratio, relax
+            As for `path`.
+        """
+        grid = self._grid(lams, budgets, form, points, min_ratio)
+        rule, relax = Criterion.checked(criterion, gamma, sigma), as_relaxation(relax)
+        return select(self, self._read(X, y, weights, offset)[0], grid, rule, relax)
 
     def compile(
         self,

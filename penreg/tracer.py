@@ -15,6 +15,7 @@ from penreg.data.dataset import Dataset
 from penreg.errors import InputError
 from penreg.pilot import PilotFits
 from penreg.problem import Problem, Specification
+from penreg.relax import refit
 from penreg.results.choice import SolverChoice
 from penreg.results.path import Path
 from penreg.solution import Solution
@@ -60,7 +61,10 @@ class Grid:
 
 
 class Tracer:
-    """One model on one data set. `given` is the user's data, where `data` stands in for them."""
+    """One model on one data set. `given` is the user's data, where `data` stands in for them.
+
+    `relax` is the share of lambda that each fit gives up once it has selected its columns.
+    """
 
     def __init__(
         self,
@@ -69,8 +73,9 @@ class Tracer:
         *,
         given: Dataset | None = None,
         condense: bool = True,
+        relax: float = 0.0,
     ) -> None:
-        self._given = given or data
+        self._given, self._relax = given or data, relax
         if condense and spec.condensable and worth_condensing(data):
             data = pool(cross_products(data)).as_rows(data, intercept=spec.intercept)
         # Small products don't wake BLAS's threads, and huge factorizations are best left to them.
@@ -113,18 +118,31 @@ class Tracer:
             return solution, None
         return solution, self.problem.penalty.value(solution.columns, solution.coefs)
 
+    def refit(self, solution: Solution, *, may_end: bool) -> Solution:
+        """Return the fits to report: the solution, or its relaxed refits, which may be fewer."""
+        if not self._relax:
+            return solution
+        with self._cores():
+            return refit(self.problem, solution, self._relax, may_end=may_end)
+
     def budget_of(self, fraction: float) -> float:
         """Return a share of the penalty's value at the unpenalized fit."""
-        return fraction * float(self.path(Grid(lams=np.zeros(1))).budgets[0])
+        budgets = self.solve_lams(np.zeros(1), "constrained")[1]
+        assert budgets is not None
+        return fraction * float(budgets[0])
 
     def unexplained(self, solution: Solution) -> float:
         """Return the share of the null model's loss that the last point leaves."""
         return (solution.losses[-1] - self.problem.saturated_loss) / self.problem.loss_unit
 
-    def as_path(self, solution: Solution, budgets: Floats | None) -> Path:
-        """Restate a solution for the user."""
-        return Path.of(self.problem, solution, self._given, budgets)
+    def as_path(self, solution: Solution, budgets: Floats | None, fits: Solution) -> Path:
+        """Restate for the user a solution, and the `fits` that `refit` made of it."""
+        path = Path.of(self.problem, solution, self._given, budgets)
+        if not self._relax:
+            return path
+        return path.relaxed(Path.of(self.problem, fits, self._given, None), self._relax)
 
     def path(self, grid: Grid) -> Path:
         """Solve on a grid, and restate the solution for the user."""
-        return self.as_path(*self.solve(grid))
+        solution, budgets = self.solve(grid)
+        return self.as_path(solution, budgets, self.refit(solution, may_end=grid.automatic))

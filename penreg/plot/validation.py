@@ -29,11 +29,11 @@ MOST_COUNTS = 12
 def plot_cv(
     x: Floats,
     mean: Floats,
-    se: Floats,
+    se: Floats | None,
     nonzeros: Indices,
     *,
     best: int,
-    one_se: int,
+    one_se: int | None,
     axis: Axis,
     metric: str,
     ax: Axes | None = None,
@@ -45,11 +45,11 @@ def plot_cv(
     x
         Each point's lambda or budget, in any order. Infinite values are left out.
     mean, se
-        Each point's error and its standard error.
+        Each point's error and its standard error, if it has one.
     nonzeros
         Each point's number of non-zero coefficients, written along the top.
     best, one_se
-        The positions of the minimum and of the one-standard-error choice.
+        The positions of the minimum and of the one-standard-error choice, if there is one.
     axis
         What ``x`` holds. Lambda gets a logarithmic axis.
     metric
@@ -61,7 +61,8 @@ def plot_cv(
     ax = new_axes(ax)
     tuning_axis(ax, x[points], axis)
     ax.set_ylabel(metric, **PLAIN)
-    ax.errorbar(x[points], mean[points], se[points], fmt="o", ms=3.5, color=BLUE, ecolor=GREY)
+    bars = None if se is None else se[points]
+    ax.errorbar(x[points], mean[points], bars, fmt="o", ms=3.5, color=BLUE, ecolor=GREY)
 
     symbol = "λ" if axis == "lam" else "budget"
     choices = [(best, "Minimum", VERMILION, "--"), (one_se, "One standard error", GREEN, ":")]
@@ -74,6 +75,7 @@ def plot_cv(
             label=f"{rule}: {symbol} = {x[i]:.4g}, {nonzeros[i]} non-zero",
         )
         for i, rule, colour, dashes in choices
+        if i is not None
     ]
     ax.legend(handles=rules, loc="best", fontsize="small", framealpha=1, edgecolor=GREY)
     _count_along_top(ax, x[points], nonzeros[points])

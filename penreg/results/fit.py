@@ -30,6 +30,7 @@ class Origin:
     dual_bound: bool
     local: bool
     classes: Any
+    relax: float = 0.0
 
     def linear_predictor(
         self, X: Any, offset: Any, columns: Indices | slice, coefs: Floats, intercepts: Any
@@ -58,6 +59,9 @@ class Origin:
         facts: dict[str, Any] = {label: term for label, term in terms.items() if term is not None}
         if spec.constraints:
             facts["constraints"] = ", ".join(map(repr, spec.constraints))
+        if self.relax:
+            how = "without the penalty" if self.relax == 1 else f"at {1 - self.relax:g} * lambda"
+            facts["relaxed"] = f"the selected columns are refitted {how}"
         if self.classes is not None:
             facts["predicts"] = "{1!r} against {0!r}".format(*self.classes.tolist())
         return facts | {"data": f"{self.rows} rows, {self.schema.size} features"}
@@ -105,6 +109,8 @@ class Fit(Summarized):
         A bound on the objective's distance from the optimum, as a share of the null model's loss.
     multipliers
         The Lagrange multiplier of each constraint, in the order given.
+
+    In a relaxed fit, `lam` and `budget` made the selection, and all else describes the refit.
     """
 
     coef: Floats
@@ -157,7 +163,7 @@ class Fit(Summarized):
 
     @property
     def classes(self) -> np.ndarray | None:
-        """The two labels of a logistic model, in sorted order."""
+        """The two labels of a logistic model: sorted, or in the order of y's categories."""
         return self._origin.classes
 
     def summary(self) -> Summary:

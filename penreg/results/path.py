@@ -83,6 +83,15 @@ class Path(Summarized):
             ),
         )
 
+    def relaxed(self, refits: Path, relax: float) -> Path:
+        """Return the refits of the first points, under the lambdas and budgets that chose them."""
+        solver = (
+            self.solver if refits.solver == self.solver else f"{self.solver}, then {refits.solver}"
+        )
+        origin = replace(refits._origin, form=self.form, solver=solver, relax=relax)
+        lams, budgets = self.lams[: len(refits)], self.budgets[: len(refits)]
+        return replace(refits, lams=lams, budgets=budgets, _origin=origin)
+
     def __len__(self) -> int:
         return len(self.lams)
 

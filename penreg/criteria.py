@@ -1,0 +1,125 @@
+"""Choose a point of a path by an information criterion: misfit + price * degrees of freedom."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from penreg.arrays import Floats
+from penreg.data.checks import as_number
+from penreg.data.dataset import Dataset
+from penreg.errors import InputError, UnsupportedError
+from penreg.freedom import Freedom, require_freedom
+from penreg.problem import Problem, Specification
+from penreg.results.selection import Selection
+from penreg.terms.losses import Absolute, Huber, Quantile
+from penreg.tracer import Grid, Tracer
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """AIC, BIC or the extended BIC, with the errors' scale `sigma` if it is known."""
+
+    name: str
+    gamma: float
+    sigma: float | None
+
+    @classmethod
+    def checked(cls, name: Any, gamma: Any, sigma: Any) -> Criterion:
+        """Check the arguments of `select`."""
+        if not isinstance(name, str) or name.lower() not in ("aic", "bic", "ebic"):
+            raise InputError(f'criterion must be "aic", "bic" or "ebic"; got {name!r}.')
+        name = name.upper()
+        if gamma is not None and name != "EBIC":
+            raise InputError('gamma belongs to the extended BIC. Use criterion="ebic".')
+        gamma = float(name == "EBIC") if gamma is None else as_number(gamma, "gamma")
+        return cls(name, gamma, None if sigma is None else as_number(sigma, "sigma", positive=True))
+
+    def complexity(self, df: Floats, problem: Problem, n: int) -> Floats:
+        """Return 2 df, or df log n + 2 gamma log C(p, df without the intercept's)."""
+        from scipy.special import betaln
+
+        if self.name == "AIC":
+            return 2 * df
+        if problem.loss.response == "survival":  # Censored rows carry little information.
+            n = int(problem.y[:, 1].sum())
+        p = np.count_nonzero(problem.movable)
+        size = np.clip(df - problem.spec.intercept, 0, p)
+        log_models = -np.log(p + 1) - betaln(p - size + 1, size + 1)
+        return df * np.log(n) + 2 * self.gamma * log_models
+
+
+def select(
+    spec: Specification, data: Dataset, grid: Grid, criterion: Criterion, relax: float
+) -> Selection:
+    """Score each point of a path, and choose the most penalized one of least score."""
+    tracer, n = Tracer(spec, data, relax=relax), data.count
+    problem = tracer.problem
+    misfit = _misfit(problem, criterion.sigma)
+    require_freedom(problem)
+    solution, budgets = tracer.solve(grid)
+    fits = tracer.refit(solution, may_end=grid.automatic)
+    path, df = tracer.as_path(solution, budgets, fits), Freedom(problem, fits).along()
+    values = n * misfit(fits.losses) + criterion.complexity(df, problem, n)
+    if criterion.sigma is None and not problem.loss.likelihood:
+        # An estimated scale falls to 0 as a fit nears interpolation, and its logarithm with it.
+        values[df > n / 2] = np.inf
+        if np.isinf(values).all():
+            raise InputError(
+                f"Every fit has more than n / 2 = {n / 2:g} degrees of freedom, which leaves too "
+                "few to estimate the errors' scale. Penalize more, or use cv."
+            )
+    order = np.argsort(-path.lams if budgets is None else path.budgets, kind="stable")
+    index = int(order[np.argmin(values[order])])
+    at_edge = len(order) > 1 and index in order[np.isfinite(values[order])][[0, -1]]
+    return Selection(path, criterion.name, values, df, index, at_edge)
+
+
+def _misfit(problem: Problem, sigma: float | None) -> Callable[[Floats], Floats]:
+    """Return -2 log-likelihood / n, up to a constant, as a function of the mean loss."""
+    loss = problem.loss
+    multiple = loss.quadratic or sum(factor for factor, _ in loss.parts)
+    only = loss.parts[0][1] if len(loss.parts) == 1 else None
+
+    def plain(losses: Floats) -> Floats:
+        return np.maximum(losses / multiple, 1e-300)
+
+    if sigma is not None:
+        if not (loss.quadratic or isinstance(only, Huber)):
+            raise InputError(f"sigma applies to Squared and Huber, not to {loss!r}. Leave it out.")
+        return lambda losses: 2 * plain(losses) / sigma**2
+    if loss.likelihood:
+        return lambda losses: 2 * (losses - problem.saturated_loss) / multiple
+    if loss.quadratic:
+        return lambda losses: np.log(2 * plain(losses))
+    if isinstance(only, Absolute | Quantile):
+        return lambda losses: 2 * np.log(plain(losses))
+    if isinstance(only, Huber):
+        profile = np.vectorize(partial(_huber_profile, only.score_range[1]))
+        return lambda losses: profile(plain(losses))
+    raise UnsupportedError(
+        f"{loss!r} has no likelihood for a criterion to score. Use cv to choose lambda."
+    )
+
+
+def _huber_profile(delta: float, loss: float) -> float:
+    """Return the least 2 loss / v + 2 log C(v), where C(v) = ∫ exp(-huber(r) / v) dr.
+
+    This is the likelihood of Huber's density with its dispersion v estimated. Up to constants it
+    tends to the squared loss's term as delta grows, and to the absolute loss's as delta shrinks.
+    """
+    from scipy.optimize import minimize_scalar
+
+    def misfit(ratio: float) -> float:
+        v = ratio * loss
+        edge = delta / math.sqrt(2 * v)
+        core = math.sqrt(2 * math.pi * v) * math.erf(edge)
+        return 2 / ratio + 2 * math.log(core + 2 * v / delta * math.exp(-edge * edge))
+
+    # v is the mean loss for Laplace's density, and twice that for the normal.
+    return minimize_scalar(misfit, bounds=(0.9, 2.1), options={"xatol": 1e-8}).fun

@@ -1,0 +1,101 @@
+"""An information criterion along a path, and the fit that it chooses."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from penreg.arrays import Floats
+from penreg.results.fit import Fit
+from penreg.results.path import Path
+from penreg.results.summary import Summarized, Summary
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Selection(Summarized):
+    """The choice of one point of a path by AIC, BIC or the extended BIC.
+
+    Attributes
+    ----------
+    criterion
+        "AIC", "BIC" or "EBIC".
+    values
+        The criterion at each point. It is infinite at the points that were not considered.
+    df
+        The degrees of freedom at each point, with the intercept's.
+    index
+        The most penalized point of least value.
+    at_edge
+        Whether that point is at an end of those considered.
+    """
+
+    path: Path
+    criterion: str
+    values: Floats
+    df: Floats
+    index: int
+    at_edge: bool
+
+    @cached_property
+    def fit(self) -> Fit:
+        """The chosen fit."""
+        return self.path[self.index]
+
+    @property
+    def lam(self) -> float:
+        """The lambda of `fit`."""
+        return self.fit.lam
+
+    @property
+    def budget(self) -> float:
+        """The budget of `fit`."""
+        return self.fit.budget
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return a row for each point: lambda, budget, non-zeros, df and the criterion's value."""
+        import pandas as pd
+
+        path = self.path
+        grid = {"lam": path.lams, "budget": path.budgets, "nonzeros": path.nonzeros}
+        return pd.DataFrame({**grid, "df": self.df, "value": self.values})
+
+    def plot(
+        self, against: Literal["lam", "budget"] | None = None, *, ax: Axes | None = None
+    ) -> Axes:
+        """Draw the criterion, its minimum, and the numbers of non-zeros."""
+        from penreg.plot.validation import plot_cv
+
+        against, x = self.path.axis(against)
+        x = np.where(np.isfinite(self.values), x, np.inf)
+        return plot_cv(
+            x,
+            self.values,
+            None,
+            self.path.nonzeros,
+            best=self.index,
+            one_se=None,
+            axis=against,
+            metric=self.criterion,
+            ax=ax,
+        )
+
+    def summary(self) -> Summary:
+        """Return a report of the choice."""
+        path, i = self.path, self.index
+        notes = ["The minimum is at an edge of the points considered."] * self.at_edge
+        if left_out := np.isinf(self.values).sum():
+            notes.append(
+                "The errors' scale is estimated, so only fits with df <= n / 2 are considered: "
+                f"{left_out} of {len(path)} points are left out."
+            )
+        header = "point", "lambda", "budget", "non-zeros", "df", self.criterion
+        row = i, self.lam, self.budget, path.nonzeros[i], self.df[i], self.values[i]
+        title = f"Selection by {self.criterion}, {path.form} form"
+        return Summary(title, path.summary().facts, header, [row], notes)
