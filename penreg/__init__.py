@@ -31,6 +31,8 @@ from penreg.terms.penalty import Penalty
 
 if TYPE_CHECKING:
     from penreg.compiled import Compiled
+    from penreg.subsets.result import SubsetFit
+    from penreg.subsets.selection import backward, best_subset, forward, stepwise
     from penreg.testing import check_term
 
 __version__ = "0.1.0"
@@ -69,16 +71,29 @@ __all__ = [
     "Quantile",
     "Selection",
     "Squared",
+    "SubsetFit",
     "TrendFilter",
     "TuningFreeL1",
     "UnboundedError",
     "UnsupportedError",
     "WeightedL1",
+    "backward",
+    "best_subset",
     "check_term",
+    "forward",
+    "stepwise",
 ]
 
 # Names whose modules load a heavy library, and so are imported on first use.
-_LAZY = {"Compiled": "penreg.compiled", "check_term": "penreg.testing"}
+_LAZY = {
+    "SubsetFit": "penreg.subsets.result",
+    "backward": "penreg.subsets.selection",
+    "best_subset": "penreg.subsets.selection",
+    "forward": "penreg.subsets.selection",
+    "stepwise": "penreg.subsets.selection",
+    "Compiled": "penreg.compiled",
+    "check_term": "penreg.testing",
+}
 
 
 def __getattr__(name: str) -> Any:

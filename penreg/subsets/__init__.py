@@ -1,0 +1,1 @@
+"""The methods that the lasso replaces: best subset, and forward, backward and stepwise search."""

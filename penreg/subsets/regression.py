@@ -1,0 +1,113 @@
+"""The least-squares problem that every search works on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.data.dataset import Dataset
+from penreg.data.design import Design
+
+#: One subset of each size from 0 up, as positions of columns.
+Subsets: TypeAlias = list[list[int]]
+
+#: A column is collinear with others if they leave less than this share of its variance.
+COLLINEAR = 1e-10
+#: Searches use cross-products, which can't tell apart shares of y's variance closer than this.
+RESOLUTION = 1e-14
+
+_ENTRIES_AT_ONCE = 1 << 21
+
+
+class Regression:
+    """Standardized columns Z and a standardized response, on the rows of positive weight.
+
+    Attributes
+    ----------
+    n, p
+        The numbers of rows and columns.
+    varying
+        The columns that are not constant.
+    level, spread
+        The mean and standard deviation of y - offset.
+    y, correlations
+        The standardized response, and its correlation with each column.
+    """
+
+    def __init__(self, data: Dataset) -> None:
+        self.data = data
+        self.design = design = Design(data, intercept=True, standardize=True)
+        self.n, self.p = design.shape
+        self.varying = np.flatnonzero(design.norms)
+        self._response = data.y if data.offset is None else data.y - data.offset
+        y = self._response[design.rows]
+        moved = y - y[0]  # Exactly 0 if y is constant.
+        mean = design.weights @ moved
+        self.level = float(y[0] + mean)
+        self.spread = float(np.hypot.reduce(np.sqrt(design.weights) * (moved - mean)))
+        self.y = (moved - mean) / (self.spread or 1.0)
+        self.correlations = design.correlate((design.weights * self.y)[None])[0]
+
+    @property
+    def wide(self) -> bool:
+        """Whether there are enough columns to interpolate any y."""
+        return len(self.varying) >= self.n - 1
+
+    def gram(self, columns: Indices) -> Floats:
+        """Return the correlation matrix of some columns."""
+        return self.design.take(columns).gram(self.design.weights)
+
+    def gram_row(self, column: int) -> Floats:
+        """Return one column's correlation with every column."""
+        values = self.design.take(np.array([column])).dense()
+        return self.design.correlate(values * self.design.weights)[0]
+
+    def refit(self, subsets: Subsets) -> tuple[Indices, Floats, Floats]:
+        """Fit each subset by QR, which keeps the digits that cross-products lose.
+
+        Returns
+        -------
+        The columns that any subset uses, each subset's standardized coefficients on them, and
+        the share of y's variance that each leaves.
+        """
+        from scipy.linalg import solve_triangular
+
+        used = list(dict.fromkeys(column for subset in subsets for column in subset))
+        place = {column: at for at, column in enumerate(used)}
+        columns = np.array(used, dtype=np.intp)
+        triangle = self._triangle(columns)
+        coefs, unexplained = np.zeros((len(subsets), len(used))), np.empty(len(subsets))
+        for i, subset in enumerate(subsets):
+            size, places = len(subset), sorted(place[column] for column in subset)
+            own = triangle[:, [*places, -1]]
+            if places != list(range(size)):  # Leading columns are triangular already.
+                own = np.linalg.qr(own, mode="r")
+            if size:
+                coefs[i, places] = solve_triangular(own[:size, :size], own[:size, -1])
+            unexplained[i] = own[size:, -1] @ own[size:, -1]
+        return columns, coefs, unexplained
+
+    def held_out_errors(self, subsets: Subsets, rows: Indices, weights: Floats) -> Floats:
+        """Return each subset's mean squared error on other rows of the data."""
+        columns, coefs, _ = self.refit(subsets)
+        errors = np.tile(self._response[rows] - self.level, (len(subsets), 1))
+        if len(columns):
+            errors -= self.spread * self.design.take(columns, rows).predict(coefs)
+        return np.average(errors**2, axis=1, weights=weights)
+
+    def _triangle(self, columns: Indices) -> Floats:
+        """Return R of √w [Z, y] = QR, a slab of rows at a time so that sparse X stays sparse."""
+        design, width = self.design, len(columns) + 1
+        step = max(_ENTRIES_AT_ONCE // width, width)
+        triangle = np.empty((0, width))
+        for start in range(0, self.n, step):
+            part = slice(start, start + step)
+            slab: Sequence[Floats] = [self.y[None, part]]
+            if len(columns):
+                slab = [design.take(columns, design.rows[part]).dense(), *slab]
+            rows = (np.vstack(slab) * np.sqrt(design.weights[part])).T
+            triangle = np.linalg.qr(np.vstack([triangle, rows]), mode="r")
+        return triangle
