@@ -14,6 +14,7 @@ from penreg.data.checks import as_number
 from penreg.data.dataset import Dataset, read_dataset, read_schema
 from penreg.data.folds import split_rows
 from penreg.errors import InputError
+from penreg.formula import Formula, write_formula
 from penreg.parallel import choose_jobs
 from penreg.problem import Specification
 from penreg.relax import as_relaxation
@@ -272,6 +273,19 @@ class Model(Specification):
     def feature_names(self, X: Any, *, exclude: Iterable[str] = ()) -> list[str]:
         """Return the names of the coefficients, in order, leaving out columns such as y."""
         return list(read_schema(X, exclude=exclude, drop_first=self._unpenalized).names)
+
+    def formula(self, form: Form | None = None) -> Formula:
+        """Return the "penalized" or "constrained" form as maths; by default, both.
+
+        The result is a string that a notebook typesets, and its `latex` is the source.
+        """
+        return write_formula(self, form)
+
+    def __str__(self) -> str:
+        return f"{self!r}\n\n{self.formula()}"
+
+    def _repr_latex_(self) -> str:
+        return self.formula()._repr_latex_()
 
     def __repr__(self) -> str:
         shown = [repr(term) for term in (self.loss, self.penalty) if term is not None]

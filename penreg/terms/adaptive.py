@@ -39,6 +39,11 @@ class AdaptiveL1(_Learned):
         How sharply the weights tell large coefficients from small ones.
     """
 
+    notation = (
+        "Σ_$j |${b}_j| / |pilot_j|^$gamma",
+        r"\sum_$j \frac{|${b}_j|}{|\text{pilot}_j|^{$gamma}}",
+    )
+
     def __init__(self, gamma: float = 1.0) -> None:
         self.gamma = as_number(gamma, "AdaptiveL1's gamma", positive=True)
 
@@ -62,6 +67,14 @@ class TuningFreeL1(_Learned):
 
     def __init__(self, scale: float | None = None) -> None:
         self.scale = None if scale is None else as_number(scale, "The scale", positive=True)
+
+    @property
+    def notation(self) -> tuple[str, ...]:
+        text, latex = ("$scale", "$scale") if self.scale else ("scale", r"\text{scale}")
+        return (
+            text + " (log n / n) Σ_$j |${b}_j| / |pilot_j|",
+            latex + r" \, \frac{\log n}{n} \sum_$j \frac{|${b}_j|}{|\text{pilot}_j|}",
+        )
 
     def prepare(self, context: Context) -> Penalty:
         n, scale = max(context.pilot.rows, 2), self.scale or context.pilot.residual_scale

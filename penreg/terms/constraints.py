@@ -31,6 +31,10 @@ class Bounds(Constraint):
         self.lower = None if lower is None else as_per_column(lower, "Bounds' lower")
         self.upper = None if upper is None else as_per_column(upper, "Bounds' upper")
 
+    @property
+    def notation(self) -> tuple[str, ...]:
+        return _between(self.lower is not None, "β_j", r"\beta_j", self.upper is not None)
+
     def prepare(self, context: Context) -> Constraint:
         lower, upper = self._limits(context)
         empty = _empty(lower, upper)
@@ -82,6 +86,11 @@ class Linear(Constraint):
                 f"Linear is infeasible: its limits leave no room in row {empty.argmax()}."
             )
 
+    @property
+    def notation(self) -> tuple[str, ...]:
+        lower, upper = np.isfinite(self.lower).any(), np.isfinite(self.upper).any()
+        return *_between(lower, "A β", r"A \beta", upper), "A = $A", "A = $A"
+
     def prepare(self, context: Context) -> Constraint:
         return Linear(context.align(self.A, "Linear's A"), self.lower, self.upper)
 
@@ -106,6 +115,14 @@ class Linear(Constraint):
 
     def _matrix(self, size: int) -> Matrix:
         return Context.unnamed(size).align(self.A, "Linear's A")
+
+
+def _between(lower: Any, text: str, latex: str, upper: Any) -> tuple[str, str]:
+    """Return the notation of a quantity with those of its limits that are given."""
+    return (
+        " ≤ ".join(["$lower"] * bool(lower) + [text] + ["$upper"] * bool(upper)),
+        r" \le ".join(["$lower"] * bool(lower) + [latex] + ["$upper"] * bool(upper)),
+    )
 
 
 def _empty(lower: Floats, upper: Floats) -> Mask:

@@ -24,11 +24,18 @@ class Cox(Loss):
     ----------
     ties : {"efron", "breslow"}
         With d events at one time, Efron's method takes k / d of their risk out of the k-th one's
-        sum; Breslow's takes none.
+        sum; Breslow's takes none. Whole weights equal repeated rows under Breslow's only, since
+        repeated events would be tied.
     """
 
     response = "survival"
     likelihood = centred = True
+    notation = (
+        "d_i (log Σ_{k: t_k ≥ t_i} exp(η_k) - η_i)",
+        r"d_i \Big( \log \sum_{k : t_k \ge t_i} e^{\eta_k} - \eta_i \Big)",
+        "t_i = time, d_i = 1 for an event, ties by $ties",
+        r"t_i = \text{time}, \; d_i = 1 \text{ for an event, ties by } $ties",
+    )
 
     def __init__(self, ties: str = "efron") -> None:
         if ties not in ("efron", "breslow"):
@@ -57,16 +64,16 @@ class Cox(Loss):
 
     def curvature(self, y: Floats, eta: Floats) -> Floats:
         """Return each row's expected number of events, which bounds the Hessian from above."""
-        return self._risk_sets(y).evaluate(eta, losses=False)
+        return self._risk_sets(y).evaluate(eta)
 
     def bend(self, y: Floats, eta: Floats, directions: Floats) -> Floats:
-        """Difference the gradient, in O(n) a direction: risk sets tie the rows together."""
-        steps = 1e-5 / (np.abs(directions).max(axis=1, keepdims=True, initial=0.0) + 1e-100)
-        rises = self.gradient(y, eta + steps * directions) - self.gradient(y, eta - steps * directions)
-        return rises / (2 * steps)
+        """Apply the exact Hessian, in O(n) a direction: risk sets tie the rows together."""
+        sets = self._risk_sets(y)
+        return directions * sets.evaluate(eta) - sets.evaluate(eta, tilts=directions)
 
     def mean(self, eta: Floats) -> Floats:
-        return np.exp(eta)
+        with np.errstate(over="ignore"):
+            return np.exp(eta)
 
     def saturated(self, y: Floats) -> Floats:
         sets, losses = self._risk_sets(y), np.zeros(len(y))
@@ -107,15 +114,21 @@ class _RiskSets:
         self.shares = self.died / self._deaths[self._at] / weights[self.events]
         self.remaining = 1 - efron * self._rank / self._deaths[self._at]
 
-    def evaluate(self, eta: Floats, *, losses: bool) -> Floats:
-        """Return each row's loss, or its expected number of events."""
+    def evaluate(self, eta: Floats, *, losses: bool = False, tilts: Floats | None = None) -> Floats:
+        """Return each row's loss, or its expected number of events; see the kernel for `tilts`."""
         from penreg.terms.cox_kernel import partial_likelihood
 
-        etas = np.ascontiguousarray(np.atleast_2d(eta))
-        out, work = np.zeros(etas.shape), np.empty((4, len(self._order)))
-        blocks = self._order, self._starts, self._deaths
-        partial_likelihood(etas, *blocks, self._weights, self._efron, losses, work, out)
-        return out.reshape(eta.shape)
+        out, work = (
+            np.zeros((eta if tilts is None else tilts).shape),
+            np.empty((5, len(self._order))),
+        )
+        etas, tilts = (
+            np.ascontiguousarray(rows).reshape(-1, len(self.y))
+            for rows in (eta, np.empty(0) if tilts is None else tilts)
+        )
+        sets = self._order, self._starts, self._deaths, self._weights, self._efron
+        partial_likelihood(etas, tilts, *sets, losses, work, np.atleast_2d(out))
+        return out
 
     def expression(self, eta: cp.Expression) -> cp.Expression:
         """Write the loss with O(n) cones: each risk set is the next one and a few more rows.

@@ -28,6 +28,8 @@ class GeneralizedL1(Penalty):
         One column for each coefficient, by position or by name.
     """
 
+    notation = "‖D $v‖₁", r"\| D $v \|_1", "D = $D", "D = $D"
+
     def __init__(self, D: Any) -> None:
         self.D = as_rows(D, "GeneralizedL1's D")
 
@@ -105,6 +107,8 @@ class _Differences(Penalty):
 class Fused(_Differences):
     """Σ |b_(j+1) - b_j|: the fused lasso, which makes runs of neighbours exactly equal."""
 
+    notation = "Σ_$j |${b}_(j+1) - ${b}_j|", r"\sum_$j |${b}_{j+1} - ${b}_j|"
+
     def matrix(self, size: int) -> Matrix:
         return TrendFilter(0).matrix(size)
 
@@ -119,6 +123,13 @@ class TrendFilter(_Differences):
     positions : array, optional
         Where the coefficients lie, in rising order, if they are not evenly spaced.
     """
+
+    notation = (
+        "‖Δ^($order+1) $v‖₁",
+        r"\| \Delta^{$order + 1} $v \|_1",
+        "Δ takes differences of neighbours",
+        r"\Delta \text{ takes differences of neighbours}",
+    )
 
     def __init__(self, order: int = 1, positions: Any = None) -> None:
         self.order = as_count(order, "TrendFilter's order", minimum=0)

@@ -49,6 +49,11 @@ class GroupL1(Penalty):
         self.groups = groups
         self.weights = None if weights is None else as_grid(weights, "GroupL1's weights")
 
+    @property
+    def notation(self) -> tuple[str, ...]:
+        text, latex = ("√|g|", r"\sqrt{|g|}") if self.weights is None else ("w_g", "w_g")
+        return f"Σ_g {text} ‖${{v}}[g]‖₂", rf"\sum_g {latex} \, \| {{$v}}_g \|_2"
+
     def prepare(self, context: Context) -> Penalty:
         if self.groups and isinstance(self.groups[0], list):
             members = [context.locate(group, "A group of GroupL1") for group in self.groups]

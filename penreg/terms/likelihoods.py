@@ -18,10 +18,14 @@ _SLIP = 1e-9
 
 
 class Logistic(Loss):
-    """log(1 + exp(eta)) - y eta, where y is 1 for the second of two labels in sorted order."""
+    """log(1 + exp(eta)) - y eta, where y is 1 for the second of two labels.
+
+    The labels are sorted, unless y is categorical and gives them an order of its own.
+    """
 
     response = "labels"
     likelihood = True
+    notation = "log(1 + exp(η_i)) - y_i η_i", r"\log(1 + e^{\eta_i}) - y_i \eta_i"
 
     def expression(self, y: Floats, eta: cp.Expression) -> cp.Expression:
         import cvxpy as cp
@@ -84,6 +88,7 @@ class Poisson(Loss):
 
     response = "counts"
     likelihood = True
+    notation = "exp(η_i) - y_i η_i", r"e^{\eta_i} - y_i \eta_i"
 
     def expression(self, y: Floats, eta: cp.Expression) -> cp.Expression:
         import cvxpy as cp

@@ -21,6 +21,7 @@ class Squared(Loss):
 
     of_residual = True
     quadratic = 1.0
+    notation = "(y_i - η_i)² / 2", r"\tfrac{1}{2} (y_i - \eta_i)^2"
 
     def expression(self, y: Floats, eta: cp.Expression) -> cp.Expression:
         return (y - eta) ** 2 / 2
@@ -97,6 +98,8 @@ class _Pinball(Loss):
 class Absolute(_Pinball):
     """|r|: least absolute deviations (LAD), which estimate the conditional median."""
 
+    notation = "|y_i - η_i|", r"|y_i - \eta_i|"
+
     @property
     def score_range(self) -> tuple[float, float]:
         return -1.0, 1.0
@@ -110,6 +113,13 @@ class Quantile(_Pinball):
     tau : float
         The quantile, strictly between 0 and 1.
     """
+
+    notation = (
+        "check_$tau(y_i - η_i)",
+        r"\rho_{$tau}(y_i - \eta_i)",
+        "check_τ(u) = u (τ - [u < 0])",
+        r"\rho_\tau(u) = u \, (\tau - [u < 0])",
+    )
 
     def __init__(self, tau: float) -> None:
         self.tau = as_number(tau, "Quantile's tau", positive=True)
@@ -135,6 +145,17 @@ class Huber(Loss):
 
     def __init__(self, delta: float | None = None) -> None:
         self.delta = None if delta is None else as_number(delta, "Huber's delta", positive=True)
+
+    @property
+    def notation(self) -> tuple[str, ...]:
+        text, latex = ("$delta", "$delta") if self.delta else ("δ", r"\delta")
+        return (
+            f"H_{text}(y_i - η_i)",
+            rf"H_{{{latex}}}(y_i - \eta_i)",
+            "H_δ(u) = u² / 2 if |u| ≤ δ, else δ (|u| - δ / 2)",
+            r"H_\delta(u) = u^2 / 2 \text{ if } |u| \le \delta, "
+            r"\text{ else } \delta (|u| - \delta / 2)",
+        )
 
     def learn(self, pilot: Pilot) -> Loss:
         return self if self.delta else Huber(1.345 * pilot.residual_scale)

@@ -16,12 +16,16 @@ from penreg.terms.shrinkage import Shrinkage
 class L1(ShrinkagePenalty):
     """Σ |b_j|: the lasso, which sets coefficients exactly to zero."""
 
+    notation = "Σ_$j |${b}_j|", r"\sum_$j |${b}_j|"
+
     def shrinkage(self, size: int) -> Shrinkage:
         return Shrinkage(size, {1: np.ones(size)})
 
 
 class L2(ShrinkagePenalty):
     """Σ b_j²: ridge."""
+
+    notation = "Σ_$j ${b}_j²", r"\sum_$j ${b}_j^2"
 
     def shrinkage(self, size: int) -> Shrinkage:
         return Shrinkage(size, {2: np.ones(size)})
@@ -36,6 +40,8 @@ class Lq(ShrinkagePenalty):
         The exponent, above 0. Below 1 the penalty is not convex: it selects harder than the lasso,
         and a fit is a local solution.
     """
+
+    notation = "Σ_$j |${b}_j|^$q", r"\sum_$j |${b}_j|^{$q}"
 
     def __init__(self, q: float) -> None:
         self.q = as_number(q, "Lq's q", positive=True)
@@ -53,6 +59,8 @@ class WeightedL1(ShrinkagePenalty):
         The weights, used as given: 0 leaves a column free, and ``inf`` excludes it. A dict maps
         names or positions to weights, and other columns get 1.
     """
+
+    notation = "Σ_$j w_j |${b}_j|", r"\sum_$j w_j |${b}_j|", "w = $w", "w = $w"
 
     def __init__(self, w: Any) -> None:
         self.w = as_per_column(w, "WeightedL1's weights w", minimum=0.0)
@@ -77,6 +85,14 @@ class ElasticNet(ShrinkagePenalty):
         self.l1_ratio = as_number(l1_ratio, "ElasticNet's l1_ratio")
         if self.l1_ratio > 1:
             raise InputError(f"ElasticNet's l1_ratio must be from 0 to 1; got {l1_ratio}.")
+
+    @property
+    def notation(self) -> tuple[str, ...]:
+        ridge = f"{(1 - self.l1_ratio) / 2:g}"
+        return (
+            f"$l1_ratio Σ_$j |${{b}}_j| + {ridge} Σ_$j ${{b}}_j²",
+            rf"$l1_ratio \sum_$j |${{b}}_j| + {ridge} \sum_$j ${{b}}_j^2",
+        )
 
     def shrinkage(self, size: int) -> Shrinkage:
         shares = {1.0: self.l1_ratio, 2.0: (1 - self.l1_ratio) / 2}

@@ -15,6 +15,15 @@ class Term(ABC):  # noqa: B024
     __array_ufunc__ = None
 
     @property
+    def notation(self) -> tuple[str, ...] | None:
+        """The term as plain text and as LaTeX, and optionally a line of the legend in both.
+
+        ``$b`` is the coefficients' letter, ``$j`` the range of a sum over them, ``$v`` their
+        vector, and ``$name`` a setting. A term without a notation is shown by its name.
+        """
+        return None
+
+    @property
     def settings(self) -> dict[str, Any]:
         """The public attributes, by name."""
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}

@@ -1,0 +1,203 @@
+"""A model written out as maths, in plain text and in LaTeX, from each term's `notation`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from numbers import Real
+from string import Template
+from typing import Any, NamedTuple
+
+from penreg.errors import InputError
+from penreg.problem import Specification
+from penreg.terms.constraint import Constraint
+from penreg.terms.penalties import L2
+from penreg.terms.penalty import Budget, Part, Penalty
+from penreg.terms.term import Term, brief
+
+# Notebooks disagree about escapes inside \text, so these are written outside it.
+_ESCAPES = {char: "\\" + char for char in "_$%&#{}"} | {
+    "\\": r"{\backslash}",
+    "^": r"{\wedge}",
+    "~": r"{\sim}",
+    "<": "{<}",
+    ">": "{>}",
+}
+_SPECIAL = re.compile(f"([{re.escape(''.join(_ESCAPES))}])")
+_ENCLOSED = re.compile(r"\([^()]*\)|\[[^\[\]]*\]|\|[^|]*\|")
+
+
+class Formula(str):
+    """Maths as plain text, which a notebook typesets. `latex` holds the source, for slides."""
+
+    latex: str
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_latex_(self) -> str:
+        return f"$${self.latex}$$"
+
+
+class _Maths(NamedTuple):
+    text: str
+    latex: str
+
+    def fill(self, **values: _Maths) -> _Maths:
+        """Put each value in place of its ``$name``."""
+        text, latex = (
+            Template(self[k]).safe_substitute({name: value[k] for name, value in values.items()})
+            for k in (0, 1)
+        )
+        return _Maths(text, latex)
+
+
+_BETA, _B = _Maths("β", r"\beta"), _Maths("b", "b")
+
+
+def write_formula(spec: Specification, form: str | None) -> Formula:
+    """Write one form of a model, or both, and say what its symbols mean."""
+    if form not in (None, "penalized", "constrained"):
+        raise InputError(f'form must be "penalized" or "constrained"; got {form!r}.')
+    if form == "constrained" and spec.penalty is None:
+        raise InputError("There is no constrained form without a penalty. Add one, such as L1().")
+    writer = _Writer(spec)
+    forms = [form] if form else ["penalized", "constrained"][: 1 + (spec.penalty is not None)]
+    blocks = {name: writer.lines(name) for name in forms}
+    blocks["where"] = _labelled("where", writer.legend)
+
+    text, latex = [], []
+    for name, lines in blocks.items():
+        title = f"{name.capitalize()} form" if len(forms) > 1 and name in forms else ""
+        rows = [f"  {label:<10}  {maths.text}" for label, maths in lines]
+        text.append("\n".join([title] * bool(title) + rows))
+        rows = [rf"&\text{{{label}}} && {maths.latex}" for label, maths in lines]
+        latex.append(" \\\\\n".join([rf"&\textbf{{{title}}}"] * bool(title) + rows))
+    formula = Formula("\n\n".join(text))
+    formula.latex = "\\begin{aligned}\n" + " \\\\[1em]\n".join(latex) + "\n\\end{aligned}"
+    return formula
+
+
+class _Writer:
+    """Writes a model's terms, and collects a legend of the symbols that they use."""
+
+    def __init__(self, spec: Specification) -> None:
+        self._spec = spec
+        self._subsets: list[tuple[Any, ...]] = []
+        eta = _Maths("η_i = β₀ + x_i'β", r"\eta_i = \beta_0 + x_i^\top \beta")
+        if not spec.intercept:
+            eta = _Maths("η_i = x_i'β", r"\eta_i = x_i^\top \beta")
+        self.legend = [eta]
+
+    def lines(self, form: str) -> list[tuple[str, _Maths]]:
+        """Return the objective and the constraints, each with its label."""
+        spec = self._spec
+        per_row = _sum(_times(c, self._term(loss, "(y_i, η_i)")) for c, loss in spec.loss.parts)
+        mean = _Maths("(1/n) Σ_i $loss", r"\frac{1}{n} \sum_{i=1}^n $loss")
+        objective, limits = [mean.fill(loss=_grouped(per_row))], []
+        if spec.fixed is not None:
+            objective.append(self._penalty(spec.fixed))
+        if spec.penalty is not None:
+            penalty = self._penalty(spec.penalty)
+            if form == "penalized":
+                objective.append(_Maths("λ $P", r"\lambda $P").fill(P=_grouped(penalty)))
+            else:
+                letter = "r" if spec.penalty == L2() else "s"
+                limits.append(_at_most(penalty, _Maths(letter, letter)))
+        limits += map(self._constraint, spec.constraints)
+        return [("minimize", _sum(objective)), *_labelled("subject to", limits)]
+
+    def _constraint(self, constraint: Constraint) -> _Maths:
+        if isinstance(constraint, Budget):
+            return _at_most(self._penalty(constraint.penalty), _value(constraint.limit))
+        return self._term(constraint, " holds for $v")
+
+    def _penalty(self, penalty: Penalty) -> _Maths:
+        return _sum(map(self._part, penalty.parts))
+
+    def _part(self, part: Part) -> _Maths:
+        symbols = {}
+        if part.sees_scaled and self._spec.standardize:
+            scale = "sd" if self._spec.intercept or self._spec.loss.centred else "rms"
+            self._define(
+                _Maths(f"b_j = {scale}(x_j) β_j", rf"b_j = \mathrm{{{scale}}}(x_j) \, \beta_j")
+            )
+            symbols = {"b": _B, "v": _B}
+        if part.within:
+            subset = self._subset(part.within)
+            symbols["j"] = _Maths("{j∈$S}", r"{j \in $S}").fill(S=subset)
+            symbols["v"] = _Maths("${b}_$S", "${b}_{$S}").fill(b=symbols.get("b", _BETA), S=subset)
+        return _times(part.factor, self._term(part.term, "($v)", **symbols))
+
+    def _subset(self, within: tuple[Any, ...]) -> _Maths:
+        """Return the symbol for the columns of an `.on`."""
+        if within not in self._subsets:
+            self._subsets.append(within)
+        k = self._subsets.index(within) + 1
+        symbol = _Maths(f"S{k}", f"S_{{{k}}}")
+        columns = _words(" of ".join(map(brief, reversed(within))))
+        self._define(
+            _Maths("$S = columns $c", r"$S = \text{columns } $c").fill(S=symbol, c=columns)
+        )
+        return symbol
+
+    def _term(self, term: Term, argument: str, **symbols: _Maths) -> _Maths:
+        """Return a term's notation, or else its name applied to `argument`."""
+        symbols = {"b": _BETA, "v": _BETA, "j": _Maths("j", "j")} | symbols
+        # A subclass may compute something else, so it does not inherit its parent's notation.
+        notation = term.notation if "notation" in vars(type(term)) else None
+        if notation is None:
+            name = _words(getattr(term, "name", None) or repr(term).removesuffix("()"))
+            latex = argument.replace("η", r"\eta").replace(" holds for ", r"\text{ holds for }")
+            return _Maths("${name}" + argument, "${name}" + latex).fill(name=name, **symbols)
+        values = {name: _value(value) for name, value in term.settings.items()} | symbols
+        if len(notation) == 4:
+            self._define(_Maths(*notation[2:]).fill(**values))
+        return _Maths(*notation[:2]).fill(**values)
+
+    def _define(self, meaning: _Maths) -> None:
+        if meaning not in self.legend:
+            self.legend.append(meaning)
+
+
+def _words(words: object) -> _Maths:
+    """Return a user's words, which stay text whatever characters they hold."""
+    text = "".join(char if char.isprintable() else " " for char in str(words))
+    pieces = filter(None, _SPECIAL.split(text))
+    return _Maths(text, "".join(_ESCAPES.get(piece, rf"\text{{{piece}}}") for piece in pieces))
+
+
+def _value(value: Any) -> _Maths:
+    if not isinstance(value, Real):
+        return _words(brief(list(value.items()) if isinstance(value, dict) else value))
+    text = f"{float(value):g}"
+    latex = re.sub(r"e\+?(-?)0*(\d+)", r" \\cdot 10^{\1\2}", text)
+    return _Maths(text.replace("inf", "∞"), latex.replace("inf", r"\infty"))
+
+
+def _sum(terms: Iterable[_Maths]) -> _Maths:
+    return _Maths(*map(" + ".join, zip(*terms, strict=True)))
+
+
+def _times(factor: float, term: _Maths) -> _Maths:
+    if factor == 1:
+        return term
+    return _Maths("$c · $term", r"$c \cdot $term").fill(c=_value(factor), term=_grouped(term))
+
+
+def _at_most(left: _Maths, right: _Maths) -> _Maths:
+    return _Maths("$left ≤ $right", r"$left \le $right").fill(left=left, right=right)
+
+
+def _grouped(maths: _Maths) -> _Maths:
+    """Put brackets round a sum or a difference."""
+    outer, found = maths.text, 1
+    while found:
+        outer, found = _ENCLOSED.subn("", outer)
+    if " + " in outer or " - " in outer:
+        return _Maths("[$sum]", r"\Big[ $sum \Big]").fill(sum=maths)
+    return maths
+
+
+def _labelled(label: str, lines: list[_Maths]) -> list[tuple[str, _Maths]]:
+    return [("" if k else label, line) for k, line in enumerate(lines)]
