@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from penreg.compiled import Compiled
     from penreg.subsets.result import SubsetFit
     from penreg.subsets.selection import backward, best_subset, forward, stepwise
+    from penreg.teaching.convert import convert_lambda
+    from penreg.teaching.equivalence import Equivalence, equivalence
     from penreg.testing import check_term
 
 __version__ = "0.1.0"
@@ -52,6 +54,7 @@ __all__ = [
     "CustomLoss",
     "CustomPenalty",
     "ElasticNet",
+    "Equivalence",
     "Fit",
     "Fused",
     "GeneralizedL1",
@@ -80,12 +83,17 @@ __all__ = [
     "backward",
     "best_subset",
     "check_term",
+    "convert_lambda",
+    "equivalence",
     "forward",
     "stepwise",
 ]
 
 # Names whose modules load a heavy library, and so are imported on first use.
 _LAZY = {
+    "Equivalence": "penreg.teaching.equivalence",
+    "convert_lambda": "penreg.teaching.convert",
+    "equivalence": "penreg.teaching.equivalence",
     "SubsetFit": "penreg.subsets.result",
     "backward": "penreg.subsets.selection",
     "best_subset": "penreg.subsets.selection",

@@ -1,0 +1,96 @@
+"""The map from lambda to the budget, and the frontier whose slope it is."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import cycle
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from penreg.arrays import Floats
+from penreg.errors import InputError
+from penreg.plot.style import BLUE, GREEN, INK, PALETTE, VERMILION, new_axes, tuning_axis
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Points(NamedTuple):
+    """The fits of one form."""
+
+    lams: Floats
+    budgets: Floats
+    losses: Floats
+
+
+def plot_equivalence(
+    penalized: Points,
+    constrained: Points,
+    notes: Sequence[str],
+    *,
+    lam: float | None,
+    ylabel: str,
+    axes: Sequence[Axes] | None,
+) -> np.ndarray:
+    """Draw penalized fits as dots and constrained ones as rings, which hold them if both agree."""
+    if axes is None:
+        import matplotlib.pyplot as plt
+
+        axes = plt.subplots(1, 2, figsize=(11, 4.6), layout="constrained")[1]
+    if np.shape(np.array(axes, dtype=object)) != (2,):
+        raise InputError("axes must be two axes, such as plt.subplots(1, 2)[1].")
+    left, right = map(new_axes, axes)
+
+    _pairs(left, penalized[:2], constrained[:2], notes)
+    lams = np.r_[penalized.lams, constrained.lams]
+    tuning_axis(left, lams[np.isfinite(lams)], "lam")
+    left.set(ylabel="Budget", title="The budget that goes with each λ")
+    left.legend(frameon=False)
+
+    _pairs(right, penalized[1:], constrained[1:], notes)
+    right.set(xlabel="Budget", ylabel=ylabel, title="The least loss for each budget")
+    _tangent(right, penalized, lam)
+    return np.array([left, right], dtype=object)
+
+
+def _pairs(
+    ax: Axes, dots: tuple[Floats, ...], rings: tuple[Floats, ...], notes: Sequence[str]
+) -> None:
+    """Draw both forms, with a shape and a colour for each kind of note."""
+    ax.plot(*dots, "o", color=BLUE, markersize=4.5, label="Penalized fit", zorder=3)
+    styles = zip(cycle("sD^vph"), cycle((VERMILION, *PALETTE[3:5], *PALETTE[7:])))
+    for note in sorted(set(notes)):
+        marker, colour = next(styles) if note else ("o", INK)
+        rows = np.array(notes) == note
+        ax.plot(
+            *(values[rows] for values in rings),
+            marker,
+            color=colour,
+            markersize=9.5,
+            markerfacecolor="none",
+            markeredgewidth=1.3,
+            label=f"Constrained: {note}" if note else "Constrained fit",
+        )
+
+
+def _tangent(ax: Axes, penalized: Points, lam: float | None) -> None:
+    """Draw the level line of loss + lambda budget through one penalized fit."""
+    rows = np.flatnonzero(np.isfinite(penalized.lams))
+    if not rows.size:
+        return
+    lams, budgets, losses = (values[rows] for values in penalized)
+    # By default, the knee: where the slope is that of the chord between the frontier's ends.
+    slope = np.ptp(losses) / (np.ptp(budgets) or 1.0) if lam is None else lam
+    at = np.argmin(np.abs(lams - slope))
+    ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
+    ends = np.array(ax.get_xlim())
+    (line,) = ax.plot(
+        ends,
+        losses[at] - lams[at] * (ends - budgets[at]),
+        color=GREEN,
+        linewidth=2,
+        label=f"Tangent of slope -λ, at λ = {lams[at]:.3g}",
+    )
+    ax.plot(budgets[at], losses[at], "o", color=GREEN, markersize=9, zorder=4)
+    ax.legend(handles=[line], frameon=False, loc="upper right")

@@ -1,0 +1,1 @@
+"""Tools for showing why the penalized and constrained forms agree."""
