@@ -35,6 +35,9 @@ if TYPE_CHECKING:
     from penreg.subsets.selection import backward, best_subset, forward, stepwise
     from penreg.teaching.convert import convert_lambda
     from penreg.teaching.equivalence import Equivalence, equivalence
+    from penreg.teaching.geometry import plot_geometry
+    from penreg.teaching.optimality import plot_optimality, plot_thresholds
+    from penreg.teaching.slider import Explorer, explorer
     from penreg.testing import check_term
 
 __version__ = "0.1.0"
@@ -55,6 +58,7 @@ __all__ = [
     "CustomPenalty",
     "ElasticNet",
     "Equivalence",
+    "Explorer",
     "Fit",
     "Fused",
     "GeneralizedL1",
@@ -85,7 +89,11 @@ __all__ = [
     "check_term",
     "convert_lambda",
     "equivalence",
+    "explorer",
     "forward",
+    "plot_geometry",
+    "plot_optimality",
+    "plot_thresholds",
     "stepwise",
 ]
 
@@ -101,6 +109,11 @@ _LAZY = {
     "stepwise": "penreg.subsets.selection",
     "Compiled": "penreg.compiled",
     "check_term": "penreg.testing",
+    "Explorer": "penreg.teaching.slider",
+    "explorer": "penreg.teaching.slider",
+    "plot_geometry": "penreg.teaching.geometry",
+    "plot_optimality": "penreg.teaching.optimality",
+    "plot_thresholds": "penreg.teaching.optimality",
 }
 
 

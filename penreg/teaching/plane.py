@@ -1,0 +1,153 @@
+"""A two-coefficient model's loss, penalty and constraints, evaluated over the plane."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from penreg.arrays import Floats
+from penreg.errors import UnsupportedError
+from penreg.plot.geometry import Field, Landscape, Wall
+from penreg.problem import Problem
+from penreg.results.fit import Fit
+from penreg.teaching.sweep import Sweep
+
+_BOTH = np.arange(2)
+_GOLDEN = (np.sqrt(5) - 1) / 2
+_ENTRIES_AT_ONCE = 1 << 16
+
+
+def units(sweep: Sweep) -> Floats:
+    """Return what multiplies the standardized coefficients to give those that the penalty sees."""
+    penalty = sweep.model.penalty
+    if penalty is None or any(part.sees_scaled for part in penalty.parts):
+        return np.ones(2)
+    return 1 / sweep.problem.design.scale
+
+
+def landmarks(sweep: Sweep, fit: Fit) -> Floats:
+    """Return the points that a picture must hold: the fits, the region's tips, room for rings."""
+    solution = fit.scaled_coef
+    centre = solution if sweep.centre is None else sweep.centre.scaled_coef
+    points = np.array([solution, -solution, centre, centre + 0.6 * (centre - solution)])
+    points *= units(sweep)
+    # A ball that passes through the solution ends within this distance along each axis.
+    reach = 2 * np.abs(points[0]).sum()
+    rays = np.linspace(0, reach, 41)[:, None, None] * np.r_[np.eye(2), -np.eye(2)]
+    inside = sweep.penalty(rays.reshape(-1, 2) / units(sweep)).reshape(41, 4) <= fit.budget
+    return np.r_[points, rays[inside & ~inside[-1]]]
+
+
+def window(points: Floats) -> Floats:
+    """Return the limits, a row for each axis, of a square around the points."""
+    low, high = points.min(axis=0), points.max(axis=0)
+    half = 0.62 * (high - low).max() or 1.0
+    return (low + high)[:, None] / 2 + [-half, half]
+
+
+def survey(sweep: Sweep, fit: Fit, limits: Floats) -> Landscape:
+    """Evaluate the model within the limits, on grids whose lines pass through the fit."""
+    problem, unit = sweep.problem, units(sweep)
+    solution = fit.scaled_coef * unit
+    centre = None if sweep.centre is None else sweep.centre.scaled_coef * unit
+
+    def field(function: Callable[[Floats], Floats], side: int, cusps: bool = True) -> Field:
+        x, y = (_ticks(*limits[j], side, solution[j], cusps) for j in _BOTH)
+        points = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
+        return Field(x, y, function(points / unit).T.reshape(-1, len(y), len(x)))
+
+    # Terms that only CVXPY can evaluate, and many rows, get coarser grids.
+    loss_side = int(np.clip(np.sqrt(2e6 / len(problem.y)), 41, 161))
+    quick_loss = problem.loss.defines("value") and not problem.fixed.couplings
+    loss = field(lambda b: height(problem, b), loss_side if quick_loss else 41, cusps=False)
+    side = 51 if problem.coupled.any() else 201
+    walls = [Wall(field(excess, side), equality) for excess, equality in _constraints(problem)]
+    standardized = problem.spec.standardize and (unit == 1).all()
+    return Landscape(
+        names=list(problem.schema.names),
+        kind="standardized coefficient" if standardized else "coefficient",
+        limits=limits,
+        loss=loss,
+        penalty=field(sweep.penalty, side),
+        walls=walls,
+        centre=centre,
+    )
+
+
+def height(problem: Problem, coefs: Floats) -> Floats:
+    """Return min over b0 of mean loss(b0, b), plus any fixed penalty, for each row b of `coefs`."""
+    block = problem.design.take(_BOTH)
+    slabs = np.array_split(
+        coefs, min(len(coefs), 1 + len(coefs) * len(problem.y) // _ENTRIES_AT_ONCE)
+    )
+    with np.errstate(over="ignore", invalid="ignore"):
+        losses = [_profiled(problem, block.predict(slab)) for slab in slabs]
+    return np.concatenate(losses) + problem.fixed.value(_BOTH, coefs)
+
+
+def _profiled(problem: Problem, fitted: Floats) -> Floats:
+    """Return the mean loss of each row of Z b at its best intercept, by golden-section search.
+
+    The null model's intercept is in the offset, so the best one is between -max Z b and -min Z b.
+    """
+
+    def loss(intercepts: Floats) -> Floats:
+        values = problem.mean_loss(problem.offset + fitted + intercepts[:, None])
+        return np.where(np.isnan(values), np.inf, values)
+
+    if not problem.spec.intercept or problem.loss.quadratic:  # Centring has profiled it out.
+        return loss(np.zeros(len(fitted)))
+    near, far = -fitted.max(axis=1), -fitted.min(axis=1)
+    best = near + _GOLDEN * (far - near)
+    least = loss(best)
+    for _ in range(20):
+        trial = near + _GOLDEN * (best - near)
+        value = loss(trial)
+        better = value < least
+        near, far = np.where(better, near, far), np.where(better, best, trial)
+        best, least = np.where(better, trial, best), np.minimum(value, least)
+    return least
+
+
+def _ticks(low: float, high: float, count: int, through: float, cusps: bool) -> Floats:
+    """Return even grid lines, with more around zero, where penalties have their corners."""
+    near_zero = (high - low) * np.geomspace(1e-5, 0.2, count // 5 * cusps)
+    ticks = np.r_[np.linspace(low, high, count), through, 0, near_zero, -near_zero]
+    return np.unique(ticks.clip(low, high))
+
+
+def _constraints(problem: Problem) -> Iterator[tuple[Callable[[Floats], Floats], bool]]:
+    """Yield functions of b that the constraints keep at most 0, and whether exactly 0."""
+    import cvxpy as cp
+
+    for j in _BOTH:
+        for sign, bound in ((-1, problem.lower[j]), (1, problem.upper[j])):
+            if np.isfinite(bound):
+                pinned = problem.lower[j] == problem.upper[j]
+                yield (lambda b, j=j, s=sign, at=bound: s * (b[:, j] - at)), pinned  # type: ignore[misc]
+    for placed, limit in problem.budgets.values():
+        yield (lambda b, p=placed, limit=limit: p.value(_BOTH, b) - limit), False  # type: ignore[misc]
+
+    coef = cp.Variable(2)
+    for constraint in problem.general.values():
+        for condition in constraint.conditions(coef):
+            if {variable.id for variable in condition.variables()} != {coef.id}:
+                raise UnsupportedError(
+                    f"{constraint!r} has variables of its own, so its region can't be drawn. "
+                    "Write it in the coefficients alone."
+                )
+            equality = isinstance(condition, cp.constraints.Equality | cp.constraints.Zero)
+            signed = equality or isinstance(condition, cp.constraints.Inequality)
+
+            def excess(coefs: Floats, condition: Any = condition, signed: bool = signed) -> Floats:
+                values = []
+                for point in coefs / problem.design.scale:
+                    coef.save_value(point)
+                    with np.errstate(all="ignore"):
+                        value = condition.expr.value if signed else condition.violation() - 1e-12
+                    values.append(np.ravel(value))
+                return np.array(values)
+
+            yield excess, equality
