@@ -98,7 +98,8 @@ def _deviance(loss: Loss, y: Floats, eta: Floats, weights: Floats) -> Floats:
 
 
 def _power(loss: Loss, power: int, y: Floats, eta: Floats, weights: Floats) -> Floats:
-    return np.abs(y - loss.mean(eta)) ** power @ weights / weights.sum()
+    with np.errstate(over="ignore"):
+        return np.abs(y - loss.mean(eta)) ** power @ weights / weights.sum()
 
 
 def _misclassified(y: Floats, eta: Floats, weights: Floats) -> Floats:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 from penreg.arrays import Floats
+from penreg.data.response import Response, read_response
 from penreg.model import Model
 from penreg.terms import vetting
 from penreg.terms.constraint import Constraint
@@ -31,7 +32,7 @@ def check_term(term: Loss | Penalty | Constraint, *, y: Any = None, columns: int
     Parameters
     ----------
     y : array, optional
-        A response that the loss accepts, if it needs a special kind, such as counts.
+        A response that the loss accepts, if it needs a kind that its `response` doesn't name.
     columns : int
         The number of coefficients, if the term needs a particular one.
 
@@ -44,11 +45,10 @@ def check_term(term: Loss | Penalty | Constraint, *, y: Any = None, columns: int
     """
     rng = np.random.default_rng(0)
     X = rng.standard_normal((40 + 2 * columns if y is None else len(y), columns))
-    y = (
-        X @ rng.standard_normal(columns) + rng.standard_normal(len(X))
-        if y is None
-        else np.asarray(y, float)
-    )
+    kind = term.response if isinstance(term, Loss) else "numbers"
+    if y is None:
+        y = _as_kind(X @ rng.standard_normal(columns) + rng.standard_normal(len(X)), kind, rng)
+    y, _ = read_response(y, "y", len(X), kind)
     terms: dict[str, Any] = {"loss": Squared(), "penalty": L1()}
     context = replace(Context.unnamed(columns), pilot=_MadeUpPilot(len(y), columns))
     if isinstance(term, Loss):
@@ -65,6 +65,15 @@ def check_term(term: Loss | Penalty | Constraint, *, y: Any = None, columns: int
         terms["constraints"] = [term]
         vetting.check_constraint(term.prepare(context), columns)
     _check_fits(term, terms, X, y)
+
+
+def _as_kind(signal: Floats, kind: Response, rng: np.random.Generator) -> Any:
+    """Draw a response of this kind that follows the signal."""
+    if kind == "numbers":
+        return signal
+    counts = rng.poisson(np.exp(signal / signal.std()))
+    survival = 1 / (1 + counts), rng.random(len(signal)) < 0.7
+    return {"counts": counts, "labels": counts > 0, "survival": survival}[kind]
 
 
 class _MadeUpPilot(Pilot):
@@ -84,6 +93,9 @@ class _MadeUpPilot(Pilot):
 
 def _check_loss(loss: Loss, y: Floats, eta: Floats) -> None:
     vetting.check_loss(loss, y)
+    if loss.response == "survival":
+        _check_joint_loss(loss, y, eta)
+        return
 
     def offers(method: str) -> bool:
         return loss.defines(method) and vetting.is_current(loss, method)
@@ -103,6 +115,16 @@ def _check_loss(loss: Loss, y: Floats, eta: Floats) -> None:
         other, slopes = eta[::-1], loss.gradient(y, eta[::-1])
         bregman = loss.value(y, eta) - loss.value(y, other) - slopes * (eta - other)
         _agree(loss, "fenchel_gap", loss.fenchel_gap(y, eta, -slopes), bregman, 1e-8)
+
+
+def _check_joint_loss(loss: Loss, y: Floats, eta: Floats) -> None:
+    """Check a loss whose rows depend on one another, so that only their sum can be compared."""
+    point, nudges = eta[0], 1e-5 * np.eye(len(y))
+    least = cp.Problem(cp.Minimize(cp.sum(loss.expression(y, cp.Constant(point)))))
+    _agree(loss, "value", loss.value(y, point).sum(), least.solve(cp.CLARABEL), 1e-6)
+    if loss.smooth:
+        rises = loss.value(y, point + nudges) - loss.value(y, point - nudges)
+        _agree(loss, "gradient", loss.gradient(y, point), rises.sum(axis=1) / 2e-5, 1e-5)
 
 
 def _check_penalty(penalty: Penalty, context: Context, beta: Floats) -> None:

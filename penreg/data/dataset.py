@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Matrix
-from penreg.data.checks import as_labels, as_matrix, as_vector
+from penreg.data.checks import as_labels, as_matrix, as_vector, is_dask
 from penreg.data.frames import Table, is_frame, is_pandas, is_series
 from penreg.data.response import Response, read_response
 from penreg.data.schema import Schema
@@ -30,12 +30,12 @@ class Dataset:
     shift: Floats | float = 0.0
     finite: bool = False  # Whether X is known to hold no NaN.
     classes: Any = None  # The two labels that a y of 0 and 1 stands for.
-    condensed: bool = False  # Whether the rows only stand in for many more.
+    condensed: int = 0  # The number of rows that these stand in for, if they do.
 
     @property
     def count(self) -> int:
-        """The number of rows of positive weight."""
-        return int(np.count_nonzero(self.weights))
+        """The number of rows of positive weight, or of those that they stand in for."""
+        return self.condensed or int(np.count_nonzero(self.weights))
 
     def keeping(self, rows: Indices) -> "Dataset":
         """Return the same X with weight on some rows only, once X as a whole has been checked."""
@@ -63,11 +63,15 @@ def read_dataset(
     -------
     The dataset, and each entry of `labels` that is not None as an array with one label per row.
     """
+    if is_dask(X):
+        raise InputError("X is a Dask collection, but this needs it in memory. Call X.compute().")
     given = {"y": y, "weights": weights, "offset": offset, **labels}
     if _has_names(X):
         table = Table(X)
         named = {what: value for what, value in given.items() if isinstance(value, str)}
         columns = {what: table.column(name, what) for what, name in named.items()}
+        if response == "labels" and "y" in named:  # An array forgets the order of categories.
+            columns["y"] = table.series(y, "y")
         taken = list(named.values())
         if (
             isinstance(y, list | tuple)

@@ -63,6 +63,12 @@ def first_repeat(items: Sequence[Any]) -> Any:
     return next(item for item, count in Counter(items).items() if count > 1)
 
 
+def declared_levels(values: Any) -> list[Any]:
+    """Return the categories of a pandas categorical or a Polars Enum in order, or else none."""
+    categories: Any = getattr(getattr(values, "dtype", None), "categories", None)
+    return categories.to_list() if hasattr(categories, "to_list") else []
+
+
 def dummy_levels(levels: tuple[Any, ...], drop_first: bool) -> tuple[Any, ...]:
     """Return the levels that get a 0/1 column."""
     return levels[1:] if len(levels) == 2 or (drop_first and len(levels) > 2) else levels
@@ -102,12 +108,15 @@ class Table:
 
     def column(self, name: str, what: str) -> np.ndarray:
         """Return the values of the column that the argument `what` names."""
+        return np.asarray(self.series(name, what))
+
+    def series(self, name: str, what: str) -> Any:
+        """Return that column as its own library's series."""
         if name not in self._is_numeric:
             raise InputError(
                 f"{what} names the column {name!r}, which X lacks. {suggest(name, self.columns)}"
             )
-        series = self._frame.get_column(name)
-        return np.asarray(series.to_native())
+        return self._frame.get_column(name).to_native()
 
     def find_levels(self, columns: Sequence[str]) -> Levels:
         """Return the levels of the categorical ones among `columns`; refuse unusable columns."""
@@ -214,10 +223,7 @@ class Table:
         series, values = self._frame.get_column(name), self._values(name)
         if series.dtype in (nw.Categorical, nw.Enum):
             used = set(values)
-            if self._pandas:
-                declared = series.to_native().cat.categories.tolist()
-            else:  # Of Polars' two types, only Enum has an order of its own.
-                declared = getattr(series.dtype, "categories", None) or sorted(used)
+            declared = declared_levels(series.to_native()) or sorted(used)
             return tuple(level for level in declared if level in used)
 
         types = set(map(type, values))

@@ -6,7 +6,7 @@ import numpy as np
 
 from penreg.arrays import Floats
 from penreg.data.checks import as_labels, as_vector
-from penreg.data.frames import is_frame
+from penreg.data.frames import declared_levels, is_frame
 from penreg.errors import InputError
 
 Response = Literal["numbers", "counts", "labels", "survival"]
@@ -15,7 +15,7 @@ Response = Literal["numbers", "counts", "labels", "survival"]
 def read_response(values: Any, name: str, rows: int, kind: Response) -> tuple[Floats, Any]:
     """Return y as numbers, and for labels the two classes that 0 and 1 stand for."""
     if kind == "labels":
-        return _two_classes(as_labels(values, name, rows), name)
+        return _two_classes(values, name, rows)
     if kind == "survival":
         return _times_and_events(values, name, rows), None
     y = as_vector(values, name, rows)
@@ -25,7 +25,10 @@ def read_response(values: Any, name: str, rows: int, kind: Response) -> tuple[Fl
     return y, None
 
 
-def _two_classes(labels: np.ndarray, name: str) -> tuple[Floats, np.ndarray]:
+def _two_classes(values: Any, name: str, rows: int) -> tuple[Floats, np.ndarray]:
+    if is_frame(values) and len(values.columns) == 1:
+        values = values[values.columns[0]]
+    labels = as_labels(values, name, rows)
     if labels.dtype.kind == "f":
         as_vector(labels, name)  # Refuses infinity.
     try:
@@ -36,6 +39,9 @@ def _two_classes(labels: np.ndarray, name: str) -> tuple[Floats, np.ndarray]:
         shown = ", ".join(map(repr, classes[:5].tolist())) + ", ..." * (len(classes) > 5)
         found = "one class only" if len(classes) == 1 else f"{len(classes)} classes"
         raise InputError(f"{name} must have two classes, but has {found}: {shown}.")
+    declared = declared_levels(values)
+    if declared and declared.index(classes[0]) > declared.index(classes[1]):
+        classes, codes = classes[::-1], 1 - codes
     return codes.astype(float), classes
 
 

@@ -18,10 +18,12 @@ from penreg.solvers.native.fitter import Fitted, Fitter
 from penreg.solvers.native.pointwise import optimality_error
 from penreg.solvers.native.quadratic_model import QuadraticModel
 from penreg.solvers.native.working_set import WorkingSet
+from penreg.solvers.separation import require_minimum
 
 _PATIENCE = 12  # Steps for which a batch keeps its weights.
 _MEMORY = 5  # Steps that Anderson mixing looks back on.
 _MOST_NEWTON_STEPS = 1000
+_RUNAWAY = 100.0  # A spread of eta that suggests a likelihood with no maximum.
 _ENTRIES_AT_ONCE = 1 << 19
 
 
@@ -48,6 +50,7 @@ class Reweighting(Fitter):
 
     def fit(self, working: WorkingSet, start: Fitted, leg: Leg) -> tuple[Fitted, int]:
         self._working, self._squares = working, working.squares
+        self._may_run_away = not leg.by_budget and leg.targets[-1] == 0
         x = np.column_stack(start)
         eta = self._predictor(x)
         here, done = _Batch(x, eta, self.problem.mean_loss(eta), start.lams), [x[:0]]
@@ -156,6 +159,9 @@ class Reweighting(Fitter):
 
     def _reweight(self, eta: Floats, *, shared: bool) -> None:
         """Model the loss at eta; cautiously, if the model must serve many points or steps."""
+        if self._may_run_away and np.ptp(eta - self.problem.offset) > _RUNAWAY:
+            require_minimum(self.problem, penalized=False)
+            self._may_run_away = False
         self._model = QuadraticModel(self.problem, self.engine, eta, 1e-2 if shared else 1e-6)
 
     def _propose(
