@@ -16,6 +16,7 @@ from benchmarks.job import Probe, Race
 from benchmarks.process import Pool, WorkerError
 from benchmarks.publish import keep, publish
 from benchmarks.race import FULL, QUICK, Effort, Heat, History
+from benchmarks.suites import likelihoods
 from benchmarks.suites.untuned import path_and_cv
 from benchmarks.workloads import from_csv
 
@@ -29,9 +30,12 @@ def discover() -> list[Race | Probe]:
 
 
 def csv_jobs(file: Path) -> list[Race]:
-    n, p = from_csv(file)["X"].shape
+    data, name = from_csv(file), file.name.partition(".")[0]
+    if set(data["y"]) == {0, 1}:
+        return likelihoods.races("logistic", name, lambda: likelihoods.with_grid("logistic", data))
+    n, p = data["X"].shape
     kind = "wide" if n < 3 * p else "small" if n * p < 1e6 else "tall"
-    return path_and_cv(file.name.partition(".")[0], kind, partial(from_csv, file))
+    return path_and_cv(name, kind, partial(from_csv, file))
 
 
 def run(
