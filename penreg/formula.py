@@ -8,6 +8,8 @@ from numbers import Real
 from string import Template
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from penreg.errors import InputError
 from penreg.problem import Specification
 from penreg.terms.constraint import Constraint
@@ -168,6 +170,8 @@ def _words(words: object) -> _Maths:
 
 
 def _value(value: Any) -> _Maths:
+    if isinstance(value, np.ndarray) and value.size == 1:
+        value = value.item()
     if not isinstance(value, Real):
         return _words(brief(list(value.items()) if isinstance(value, dict) else value))
     text = f"{float(value):g}"

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import cycle
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from penreg.arrays import Floats
 from penreg.errors import InputError
-from penreg.plot.style import BLUE, GREEN, INK, PALETTE, VERMILION, new_axes, tuning_axis
+from penreg.plot.style import BLUE, GREEN, GREY, INK, PALETTE, VERMILION, new_axes, tuning_axis
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -37,20 +37,33 @@ def plot_equivalence(
     if axes is None:
         import matplotlib.pyplot as plt
 
-        axes = plt.subplots(1, 2, figsize=(11, 4.6), layout="constrained")[1]
+        axes = plt.subplots(1, 2, figsize=(11, 5.6), layout="constrained")[1]
     if np.shape(np.array(axes, dtype=object)) != (2,):
         raise InputError("axes must be two axes, such as plt.subplots(1, 2)[1].")
     left, right = map(new_axes, axes)
 
     _pairs(left, penalized[:2], constrained[:2], notes)
     lams = np.r_[penalized.lams, constrained.lams]
-    tuning_axis(left, lams[np.isfinite(lams)], "lam")
+    lams = lams[np.isfinite(lams)]
+    if lams.size and np.median(lams) < lams.max() / 10:  # A linear axis would crowd them.
+        tuning_axis(left, lams, "lam")
+    else:
+        left.set_xlabel("λ")
     left.set(ylabel="Budget", title="The budget that goes with each λ")
-    left.legend(frameon=False)
+    below: dict[str, Any] = {
+        "loc": "upper center",
+        "bbox_to_anchor": (0.5, -0.16),
+        "frameon": False,
+    }
+    left.legend(**below)
 
+    order = np.argsort(constrained.budgets)
+    right.plot(constrained.budgets[order], constrained.losses[order], color=GREY)
     _pairs(right, penalized[1:], constrained[1:], notes)
     right.set(xlabel="Budget", ylabel=ylabel, title="The least loss for each budget")
-    _tangent(right, penalized, lam)
+    if np.isfinite(penalized.lams).any():
+        _tangent(right, penalized, lam)
+        right.legend(handles=right.lines[-1:], **below)
     return np.array([left, right], dtype=object)
 
 
@@ -77,20 +90,17 @@ def _pairs(
 def _tangent(ax: Axes, penalized: Points, lam: float | None) -> None:
     """Draw the level line of loss + lambda budget through one penalized fit."""
     rows = np.flatnonzero(np.isfinite(penalized.lams))
-    if not rows.size:
-        return
     lams, budgets, losses = (values[rows] for values in penalized)
     # By default, the knee: where the slope is that of the chord between the frontier's ends.
     slope = np.ptp(losses) / (np.ptp(budgets) or 1.0) if lam is None else lam
     at = np.argmin(np.abs(lams - slope))
     ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
+    ax.plot(budgets[at], losses[at], "o", color=GREEN, markersize=9, zorder=4)
     ends = np.array(ax.get_xlim())
-    (line,) = ax.plot(
+    ax.plot(
         ends,
         losses[at] - lams[at] * (ends - budgets[at]),
         color=GREEN,
         linewidth=2,
         label=f"Tangent of slope -λ, at λ = {lams[at]:.3g}",
     )
-    ax.plot(budgets[at], losses[at], "o", color=GREEN, markersize=9, zorder=4)
-    ax.legend(handles=[line], frameon=False, loc="upper right")

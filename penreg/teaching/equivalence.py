@@ -87,10 +87,15 @@ def equivalence(
         pairs: list[tuple[Fit | None, Fit]] = list(zip(first, second, strict=True))
         rivals = None
     else:
-        finite = np.isfinite(first.lams)
-        partners = iter(solve(lams=first.lams[finite]) if finite.any() else ())
-        pairs = [(next(partners) if np.isfinite(fit.lam) else None, fit) for fit in first]
-        rivals = _frontier(first, solve()) if first.local else None
+        multipliers, rivals = first.lams, None
+        if first.local:
+            # Zero is a local solution at any lambda, so its multiplier says nothing of the top.
+            survey = solve()
+            multipliers = np.where(first.budgets == 0, survey.lams[0], multipliers)
+            rivals = _frontier(first, survey)
+        finite = np.isfinite(multipliers)
+        partners = iter(solve(lams=multipliers[finite]) if finite.any() else ())
+        pairs = [(next(partners) if ok else None, first[i]) for i, ok in enumerate(finite)]
     notes = [_note(penalized, constrained, rivals) for penalized, constrained in pairs]
     penalized, constrained = zip(*pairs, strict=True)
     return Equivalence(model, first.form, penalized, constrained, tuple(notes))
@@ -211,10 +216,10 @@ def _note(penalized: Fit | None, constrained: Fit, rivals: Floats | None) -> str
     """Return the key of `NOTES` that describes a pair, or "" if it is one-to-one."""
     if constrained.lam == 0 and constrained.penalty_value < (1 - _CLOSE) * constrained.budget:
         return "slack budget"
-    if constrained.budget == 0 and (penalized is not None or constrained.local):
-        return "at or above the top"
     if penalized is None:
         return "no multiplier"
+    if constrained.budget == 0:
+        return "at or above the top"
     if rivals is not None and _above_hull(constrained, rivals):
         return "unreachable budget"
     same_budget = _close(penalized.penalty_value, constrained.penalty_value)

@@ -1,0 +1,96 @@
+"""The two forms side by side, checked against closed forms."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+
+import penreg as pr
+
+rng = np.random.default_rng(0)
+X = rng.normal(size=(30, 4))
+y = X @ [3, -2, 1, 0] + rng.normal(size=30)
+LASSO = pr.Model(pr.Squared(), pr.L1())
+# One standardized column, with a least-squares coefficient of 2.
+x = np.array([-1.0, 1.0, -1.0, 1.0])
+
+
+@pytest.mark.parametrize(
+    ("model", "response"),
+    [
+        (LASSO, y),
+        (pr.Model(pr.Squared(), pr.L2()), y),
+        (pr.Model(pr.Huber(), pr.ElasticNet(), fixed=0.1 * pr.L2()), y),
+        (pr.Model(pr.Logistic(), pr.L1()), y > 0),
+        (pr.Model(pr.Squared(), pr.GroupL1([0, 0, 1, 1]), solver="clarabel"), y),
+    ],
+)
+def test_smooth_models_agree_from_either_side(model, response):
+    data = {"weights": np.linspace(1, 3, 30), "offset": np.linspace(0, 1, 30)}
+    there = pr.equivalence(model, X, response, lams=[0.02, 0.1], **data).to_frame()
+    back = pr.equivalence(model, X, response, budgets=there["budget"], **data).to_frame()
+    assert there["budget"][1] == pytest.approx(model.fit(X, response, lam=0.1, **data).budget)
+    for frame in (there, back):
+        assert frame["multiplier"].tolist() == pytest.approx([0.02, 0.1], rel=1e-4)
+        assert frame["coef_difference"].max() < 1e-4
+        assert frame["one_to_one"].all()
+
+
+def test_each_form_is_solved():
+    result = pr.equivalence(LASSO, pd.DataFrame(X, columns=list("abcd")).assign(y=y), "y")
+    assert result.notes[1:] == ("",) * 24
+    assert "penalized form" in result.penalized[5].summary()
+    assert "constrained form" in result.constrained[5].summary()
+
+
+def test_the_ends_of_soft_thresholding():
+    above = pr.equivalence(LASSO, x, 2 * x, lams=[5, 0.5])
+    assert above.to_frame()["multiplier"].tolist() == pytest.approx([2, 0.5])
+    assert above.notes == ("at or above the top", "")
+    slack = pr.equivalence(LASSO, x, 2 * x, budgets=[1.5, 3])
+    assert slack.to_frame()["lam"].tolist() == pytest.approx([0.5, 0])
+    assert slack.notes == ("", "slack budget")
+    assert "more than the unpenalized" in str(slack)
+
+
+def test_no_lambda_zeroes_ridge():
+    result = pr.equivalence(pr.Model(pr.Squared(), pr.L2()), x, 2 * x, budgets=[0, 1])
+    assert result.to_frame()["lam"].tolist() == pytest.approx([np.inf, 0.5])
+    assert result.notes == ("no multiplier", "")
+    assert len(result.plot()) == 2
+
+
+def test_lad_has_steps_both_ways():
+    # The loss is (|1 - b| + |3 - b|) / 2, with slope -1 up to its corner at b = 1.
+    lad, data = pr.Model(pr.Absolute(), pr.L1(), intercept=False), ([1, 1], [1, 3])
+    assert pr.equivalence(lad, *data, lams=[0.3, 0.6]).notes == ("step in lambda",) * 2
+    frame = pr.equivalence(lad, *data, budgets=[0.3, 0.6]).to_frame()
+    assert frame["lam"].tolist() == pytest.approx([1, 1])
+    assert (frame["note"] == "step in budget").all()
+    assert frame["objective_difference"].max() < 1e-9
+
+
+def test_the_bridge_skips_the_budgets_below_its_jump():
+    # At q = 1/2 the optimum jumps from 0 to two thirds of the least-squares coefficient.
+    frame = pr.equivalence(pr.Model(pr.Squared(), pr.Lq(0.5)), x, 2 * x).to_frame()
+    skipped = (frame["budget"] > 0) & (frame["budget"] < np.sqrt(4 / 3))
+    assert (frame["note"] == "unreachable budget").tolist() == skipped.tolist()
+    assert frame["budget"][0] == frame["coef_difference"][0] == 0
+
+
+def test_the_tangent_has_slope_minus_lambda_and_lies_below_the_frontier():
+    result, axes = pr.equivalence(LASSO, X, y, lams=[2, 1, 0.5, 0.1]), plt.subplots(1, 2)[1]
+    assert list(result.plot(0.5, axes=axes)) == list(axes)
+    (tangent,) = (line for line in axes[1].lines if "Tangent" in line.get_label())
+    line, frame = np.polyfit(*tangent.get_data(), 1), result.to_frame()
+    assert line[0] == pytest.approx(-0.5)
+    assert (frame["loss"] - np.polyval(line, frame["budget"])).min() == pytest.approx(0, abs=1e-9)
+
+
+def test_bad_input():
+    with pytest.raises(pr.InputError, match="not both"):
+        pr.equivalence(LASSO, X, y, [1], [1])
+    with pytest.raises(pr.InputError, match="needs a penalty"):
+        pr.equivalence(pr.Model(pr.Squared()), X, y)
+    with pytest.raises(pr.InputError, match="must be a Model"):
+        pr.equivalence(pr.L1(), X, y)
