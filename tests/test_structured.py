@@ -100,9 +100,19 @@ def test_linear_rows_price_the_columns_left_out():
     fit = pr.Model(pr.Squared(), pr.L1().raw(), constraints=[rows]).fit(X, y, lam=0.1)
     assert_allclose(fit.coef, best, atol=1e-6)
     assert np.array_equal(fit.coef == 0, np.abs(best) < 1e-7)
-    assert abs(fit.coef.sum()) < 1e-9
+    assert abs(fit.coef.sum()) < 1e-13
     duals = [float(constraint.dual_value) for constraint in problem.constraints]
     assert_allclose(fit.multipliers[0] * [1, 1e6, -1], duals, atol=1e-6)
+
+
+def test_a_bound_at_zero_keeps_columns_out_of_the_simplex():
+    X, y = data(30, 400)
+    _, best = by_hand(X, y, lambda b: 0, lambda b: [cp.sum(b) == 1, b >= 0])
+    constraints = [pr.Linear(np.ones(400), 1, 1), pr.Bounds(0)]
+    coef = pr.Model(pr.Squared(), constraints=constraints).fit(X, y).coef
+    assert_allclose(coef, best, atol=1e-6)
+    assert np.array_equal(coef == 0, best < 1e-7)
+    assert coef.sum() == pytest.approx(1, abs=1e-13)
 
 
 def test_linear_rows_that_contradict_the_bounds_are_infeasible():

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
 
 from penreg.arrays import Floats
+from penreg.errors import ConvergenceError
 from penreg.solvers.route import Route
 
 # A change in the loss below this share of the null model's is not worth a place on the grid.
@@ -23,7 +25,24 @@ def automatic_lams(route: Route, points: int, min_ratio: float | None) -> Floats
     else:
         n = problem.design.shape[0]
         ratio = 1e-2 if n < np.count_nonzero(problem.design.norms) else 1e-4
+        if problem.penalty.couplings and top > 0 and min_ratio is None and points > 1:
+            ratio = _far_enough(route, top, ratio)
     return (top or 1.0) * (min_ratio or ratio) ** (np.arange(points) / max(points - 1, 1))
+
+
+def _far_enough(route: Route, top: float, ratio: float) -> float:
+    """Lower the ratio while the loss still falls fast: one stiff direction can set the top."""
+
+    @cache
+    def loss(share: float) -> float:
+        return float(route.solve(np.array([top * share]), by_budget=False).losses[0])
+
+    # At the top, the loss above the saturated model's is all that is left to explain.
+    worthwhile = 0.05 * (loss(1.0) - route.problem.saturated_loss)
+    with suppress(ConvergenceError):
+        while ratio > 1e-9 and loss(ratio) - loss(ratio / 10) > worthwhile:
+            ratio /= 10
+    return ratio
 
 
 def _useful_range(route: Route) -> tuple[float, float]:

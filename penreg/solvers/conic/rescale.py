@@ -61,7 +61,7 @@ def _homogeneous(atom: Any, stays: list[bool], size: float, degree: float) -> bo
     return bool(0 < _size(atom) < np.inf)
 
 
-def _size(expression: cp.Expression) -> np.floating:
+def _size(expression: Any) -> Any:
     """Return the median size of the entries that are not 0."""
     sizes = np.abs(np.ravel(expression.value))
     return np.median(sizes[sizes > 0]) if (sizes > 0).any() else np.float64(0.0)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 
 import cvxpy as cp
 import numpy as np
@@ -40,7 +41,7 @@ class Search:
             problem.spec.solver,
             problem.design.shape,
             quadratic=quadratic,
-            coupled=problem.coupled.any(),
+            coupled=bool(problem.coupled.any()),
         )
         self._everything = np.flatnonzero(problem.movable | (problem.origin != 0))
         self._columns = self._first_columns()
@@ -91,11 +92,19 @@ class Search:
         problem = self.problem
         units = Units.suited(problem, 0.0)
         formulation = Formulation(problem, self._everything, "least", units, fitted)
+        found: list[Point] = []
         for backend in self._backends:
             try:
-                return snapped(problem, formulation.solve(backend, 0.0), units, 1e-8)
+                found.append(snapped(problem, formulation.solve(backend, 0.0), units, 1e-8))
             except (ConvergenceError, UnsupportedError) as error:
                 failure = error
+            except InfeasibleError:
+                if not found:
+                    raise
+            if found and formulation.violation(found[-1]) <= _FEASIBLE:
+                break
+        if found:
+            return min(found, key=formulation.violation)
         if isinstance(failure, UnsupportedError):
             raise failure
         raise ConvergenceError(f"The fit of least penalty was not found: {failure}. Use lam > 0.")
@@ -117,7 +126,7 @@ class Search:
         return max(self.problem.loss_unit / target, 1e-4 * self.problem.balanced_lam)
 
     def _first_columns(self) -> Indices:
-        """Return the columns that no kink holds at zero, and those that y pulls hardest."""
+        """Return the columns that no kink or bound holds at zero, and those pulled hardest."""
         problem = self.problem
         if len(self._everything) <= _FEW_COLUMNS:
             return self._everything
@@ -125,6 +134,7 @@ class Search:
         for placed, _ in problem.budgets.values():
             shrinkage += placed.shrinkage
         holding = shrinkage.weights(1) + shrinkage.group_weights
+        holding[(holding == 0) & ((problem.lower == 0) | (problem.upper == 0))] = 1.0
         if problem.loss.defines("gradient"):
             theta = problem.dual(problem.offset)
         else:
@@ -157,7 +167,10 @@ class Search:
             except InfeasibleError:
                 if whole:
                     raise
-                self._columns, self._formulation = self._everything, None
+                outside = self._needed[~np.isin(self._needed, self._columns)]
+                newcomers = outside[: max(_NEWCOMERS, len(self._columns))]
+                self._columns = self._with_groups(np.union1d(self._columns, newcomers))
+                self._formulation = None
                 continue
             if whole or not ((over := self._excess(point)) > 0).any():
                 return point
@@ -168,6 +181,14 @@ class Search:
             newcomers = np.argsort(-over)[: min(count, np.isfinite(over).sum())]
             self._columns = self._with_groups(np.union1d(self._columns, newcomers))
             self._formulation = None
+
+    @cached_property
+    def _needed(self) -> Indices:
+        """The columns, by their size in a point that meets the constraints, if there is one."""
+        with suppress(UnboundedError, ConvergenceError):
+            point = self.least_penalty()  # This leaves X out, so it is quick to fail.
+            return point.columns[np.argsort(-np.abs(point.coef))]
+        return self._everything
 
     def _excess(self, point: Point) -> Floats:
         """Return by how much the duals would move each column left out from zero."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from penreg.arrays import Floats
+from penreg.arrays import Floats, Indices
 from penreg.problem import Problem
 from penreg.solvers.conic.point import Point, Units
 from penreg.solvers.optimality import pressure
@@ -43,6 +43,7 @@ def snapped(
             coef = np.where(side * (edge - coef) / unit < push, edge, coef)
     if point.coupling is not None:
         coef = _tied(problem, replace(point, coef=coef), units, tolerance)
+        coef = _on_linear_rows(problem, columns, np.clip(coef, lower, upper))
     return within_budgets(problem, replace(point, coef=np.clip(coef, lower, upper)), None)
 
 
@@ -59,6 +60,31 @@ def _tied(problem: Problem, point: Point, units: Units, tolerance: float) -> Flo
             # What moves by round-off alone stays, so that it stays on its bound.
             full[on] = np.where(np.abs(tied - seen) <= 5e-16 * np.abs(seen), full[on], tied / view)
     return full[point.columns]
+
+
+def _on_linear_rows(problem: Problem, columns: Indices, coef: Floats) -> Floats:
+    """Restore the `Linear` rows that snapping broke by a hair, moving no zero, bound or tie."""
+    stated = [rows for term in problem.general.values() if (rows := term.rows(len(problem.origin)))]
+    free = (coef != 0) & (problem.lower[columns] < coef) & (coef < problem.upper[columns])
+    for placed in problem.penalties:
+        free &= ~placed.coupled[columns]
+    if not stated or not free.any():
+        return coef
+    from scipy.sparse import diags_array, vstack
+    from scipy.sparse.linalg import lsqr
+
+    matrices, *limits = zip(*stated, strict=True)
+    lower, upper = map(np.concatenate, limits)
+    A = vstack(matrices, format="csr")[:, columns] @ diags_array(1 / problem.design.scale[columns])
+    sums, sizes = A @ coef, abs(A) @ np.abs(coef)
+    misses = np.clip(sums, lower, upper) - sums
+    tight = (np.minimum(sums - lower, upper - sums) <= 1e-9 * sizes) & (sizes > 0)
+    if not tight.any():
+        return coef
+    room = np.abs(coef) * free
+    shares = diags_array(1 / sizes[tight]) @ A[tight] @ diags_array(room)
+    change = lsqr(shares, misses[tight] / sizes[tight], atol=1e-10, btol=1e-10)[0]
+    return coef + room * change if np.abs(change).max() < 1e-5 else coef
 
 
 def within_budgets(problem: Problem, point: Point, budget: float | None) -> Point:
