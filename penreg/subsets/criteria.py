@@ -54,7 +54,7 @@ def information(criterion: str, regression: Regression, unexplained: Floats) -> 
     if criterion == "aic":
         return deviance + 2 * (sizes + 1)
     # The best of p useless columns lowers the deviance by about 2 log p.
-    searching = 2 * log(max(len(regression.varying), 1)) * regression.wide
+    searching = 2 * log(max(len(regression.varying), 1)) * regression.crowded
     return deviance + log(n) * (sizes + 1) + searching * sizes
 
 

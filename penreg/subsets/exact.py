@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+from itertools import count
 from math import comb
 
 import numpy as np
@@ -20,7 +23,10 @@ _MOST_COLUMNS = 5000
 # Bounds are worth their cost only with few columns, of which few are redundant.
 _MOST_INVERTED_COLUMNS = 200
 _MOST_REDUNDANT = 8
+# Work counts the matrix entries that are updated, about a billion a second.
 _WORK_BETWEEN_PAUSES = 20_000_000
+_PAUSES_BEFORE_FORECAST = 16
+_MOST_WORK = 5e11
 
 
 def search_exact(regression: Regression, largest: int) -> Subsets:
@@ -42,7 +48,10 @@ def search_exact(regression: Regression, largest: int) -> Subsets:
     best = np.zeros((len(start), len(start)), dtype=np.intp)
     for size, subset in enumerate(start):
         best[size, :size] = subset
-    _branch_and_bound(regression, columns, most_invertible, least, best)
+    gram = np.empty((len(columns) + 1, len(columns) + 1))
+    gram[0] = gram[:, 0] = np.append(least[0], regression.correlations[columns])
+    gram[1:, 1:] = regression.gram(columns)
+    _branch_and_bound(partial(_Tree, gram, columns, most_invertible, least, best))
     return [best[size, :size].tolist() for size in range(len(start))]
 
 
@@ -53,8 +62,7 @@ def _distinct(gram: Floats) -> Indices:
 
 def _require_feasible(p: int, largest: int, n: int, bounded: bool) -> None:
     """Refuse a search that can't be expected to finish."""
-    # Bounds weaken as the fit on all the columns nears interpolation.
-    if bounded and p <= min(_MOST_BOUNDED_COLUMNS, 32 + n // 8):
+    if bounded and p <= _MOST_BOUNDED_COLUMNS:
         return
     limit, subsets = 1, p
     while limit < largest and p <= _MOST_COLUMNS:
@@ -66,28 +74,64 @@ def _require_feasible(p: int, largest: int, n: int, bounded: bool) -> None:
         raise UnsupportedError(
             f"best_subset can't be expected to finish sizes up to {largest} on {p} columns and "
             f"{n} rows: the limit there is size {limit}. Every size takes at most "
-            f"{min(_MOST_BOUNDED_COLUMNS, 32 + n // 8)} columns, with more rows than columns and "
+            f"{_MOST_BOUNDED_COLUMNS} columns, with more rows than columns and "
             f"few of them collinear. Give size or max_size of at most {limit}, or use forward, "
             "stepwise or the lasso."
         )
 
 
-def _branch_and_bound(
-    regression: Regression, columns: Indices, most_invertible: int, least: Floats, best: Indices
-) -> None:
-    """Improve each size's subset in `best`, and its loss in `least`, until they are optimal."""
-    from penreg.subsets.kernel import explore
+class _Tree:
+    """The kernel's stack. Exploring improves the subsets in `best` and their losses in `least`."""
 
-    p, depths = len(columns), len(least) - 2
-    grams = np.empty((depths, p + 1, p + 1))
-    grams[0, 0, 0] = least[0]
-    grams[0, 0, 1:] = grams[0, 1:, 0] = regression.correlations[columns]
-    grams[0, 1:, 1:] = regression.gram(columns)
-    inverses = np.empty(grams.shape if most_invertible else (0, 0, 0))
-    inverted, bounds = np.zeros(depths, dtype=bool), np.zeros(depths)
-    free, counts = np.tile(np.append(-1, columns), (depths, 1)), np.full(depths, p)
-    fixed, costs = np.zeros(len(least), dtype=np.intp), np.empty(p + 1)
-    stack = grams, inverses, inverted, bounds, free, counts, fixed, costs
-    depth = 0
-    while depth >= 0:  # Python sees Ctrl-C between the calls.
-        depth = explore(depth, _WORK_BETWEEN_PAUSES, most_invertible, *stack, least, best)
+    def __init__(
+        self, gram: Floats, columns: Indices, most_invertible: int, least: Floats, best: Indices
+    ) -> None:
+        p, depths = len(columns), len(least) - 2
+        grams = np.empty((depths, p + 1, p + 1))
+        grams[0] = gram
+        inverses = np.empty(grams.shape if most_invertible else (0, 0, 0))
+        inverted, bounds = np.zeros(depths, dtype=bool), np.zeros(depths)
+        free, self.counts = np.tile(np.append(-1, columns), (depths, 1)), np.full(depths, p)
+        fixed, costs = np.zeros(len(least), dtype=np.intp), np.empty(p + 1)
+        stack = grams, inverses, inverted, bounds, free, self.counts, fixed, costs
+        self._arguments = most_invertible, *stack, least, best
+        self.bounded = p <= most_invertible
+
+    def explore(self, depth: int, work: int) -> int:
+        """Go on from the node at `depth`; return the depth reached, or -1 at the end."""
+        from penreg.subsets.kernel import explore
+
+        return explore(depth, work, *self._arguments)
+
+    def probe(self, rng: np.random.Generator) -> float:
+        """Follow one random branch to its end, for Knuth's unbiased estimate of the total work."""
+        depth, branches, work = 0, 1.0, 0.0
+        while True:
+            work += branches * self.counts[depth] ** 2
+            reached = self.explore(depth, 1)
+            if reached < depth:
+                return work
+            if reached > depth:
+                branches *= 2
+                depth += rng.random() < 0.5
+
+
+def _branch_and_bound(new_tree: Callable[[], _Tree]) -> None:
+    """Search to the end, unless the bounds turn out too weak on these data."""
+    tree, depth, rng = new_tree(), 0, np.random.default_rng(0)
+    forecast_at = _PAUSES_BEFORE_FORECAST
+    for pause in count(1):  # Python sees Ctrl-C at each pause.
+        depth = tree.explore(depth, _WORK_BETWEEN_PAUSES)
+        if depth < 0:
+            return
+        if tree.bounded and pause == forecast_at:
+            forecast_at *= 2
+            # The estimates have a long tail, so one unlucky branch must not decide.
+            probes = np.reshape([new_tree().probe(rng) for _ in range(500)], (5, -1))
+            if (work := np.median(probes.mean(axis=1))) > _MOST_WORK:
+                raise UnsupportedError(
+                    "best_subset can't be expected to finish: so many subsets fit about equally "
+                    f"well that it needs some {work:.0e} operations, and the limit is "
+                    f"{_MOST_WORK:.0e}. Give a smaller size or max_size, or use forward, stepwise "
+                    "or the lasso."
+                )

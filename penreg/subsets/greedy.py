@@ -15,6 +15,8 @@ _LARGEST_INFLATION = 1e4
 _MOST_BACKWARD_COLUMNS = 3000
 # Scores this close are tied, and the earlier column wins: round-off never picks among duplicates.
 _TIED = 1e-11
+# Stepwise finds better subsets by dropping from larger ones, so it passes the size that is wanted.
+_LOOK_AHEAD = 20
 
 
 class Selection:
@@ -92,16 +94,17 @@ def search_forward(regression: Regression, largest: int) -> Subsets:
 
 def search_stepwise(regression: Regression, largest: int) -> Subsets:
     """Search forward, but drop a column whenever that beats the best smaller subset so far."""
-    selection = Selection(regression, largest)
+    most = min(largest + _LOOK_AHEAD, len(regression.varying), regression.n - 1)
+    selection = Selection(regression, most)
     subsets: dict[int, list[int]] = {0: []}
-    losses = np.full(largest + 1, np.inf)
+    losses = np.full(most + 1, np.inf)
 
     def record() -> None:
         size = len(selection.columns)
         if selection.loss < losses[size]:
             subsets[size], losses[size] = selection.columns.copy(), selection.loss
 
-    while len(selection.columns) < largest and (column := selection.best_addition()) is not None:
+    while len(selection.columns) < most and (column := selection.best_addition()) is not None:
         selection.add(column)
         record()
         while (size := len(selection.columns)) > 2:
@@ -112,7 +115,7 @@ def search_stepwise(regression: Regression, largest: int) -> Subsets:
             selection.remove(int(costs.argmin()))
             record()
             losses[size - 1] = min(losses[size - 1], loss)  # Round-off must not start a cycle.
-    return list(subsets.values())
+    return list(subsets.values())[: largest + 1]
 
 
 def search_backward(regression: Regression, largest: int) -> Subsets:

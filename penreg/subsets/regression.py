@@ -56,6 +56,11 @@ class Regression:
         """Whether there are enough columns to interpolate any y."""
         return len(self.varying) >= self.n - 1
 
+    @property
+    def crowded(self) -> bool:
+        """Whether there are so many columns that a search finds subsets that fit mere noise."""
+        return self.wide or 3 * len(self.varying) > 2 * self.n
+
     def gram(self, columns: Indices) -> Floats:
         """Return the correlation matrix of some columns."""
         return self.design.take(columns).gram(self.design.weights)
@@ -84,7 +89,7 @@ class Regression:
             size, places = len(subset), sorted(place[column] for column in subset)
             own = triangle[:, [*places, -1]]
             if places != list(range(size)):  # Leading columns are triangular already.
-                own = np.linalg.qr(own, mode="r")
+                own = _r_factor(own)
             if size:
                 coefs[i, places] = solve_triangular(own[:size, :size], own[:size, -1])
             unexplained[i] = own[size:, -1] @ own[size:, -1]
@@ -102,12 +107,16 @@ class Regression:
         """Return R of √w [Z, y] = QR, a slab of rows at a time so that sparse X stays sparse."""
         design, width = self.design, len(columns) + 1
         step = max(_ENTRIES_AT_ONCE // width, width)
-        triangle = np.empty((0, width))
+        triangle: Floats = np.empty((0, width))
         for start in range(0, self.n, step):
             part = slice(start, start + step)
             slab: Sequence[Floats] = [self.y[None, part]]
             if len(columns):
                 slab = [design.take(columns, design.rows[part]).dense(), *slab]
             rows = (np.vstack(slab) * np.sqrt(design.weights[part])).T
-            triangle = np.linalg.qr(np.vstack([triangle, rows]), mode="r")
+            triangle = _r_factor(np.vstack([triangle, rows]))
         return triangle
+
+
+def _r_factor(matrix: Floats) -> Floats:
+    return np.asarray(np.linalg.qr(matrix, mode="r"))

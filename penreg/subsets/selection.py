@@ -132,12 +132,14 @@ def _largest_size(
 def _notes(regression: Regression, criterion: str, largest: int, chosen: int | None) -> list[str]:
     """Say what limits the choice; `chosen` is None if the user gave the size."""
     notes = []
-    if regression.wide and criterion == "bic":
-        notes.append("These columns can interpolate y, so BIC charges 2 log p more for each.")
+    if regression.crowded and criterion == "bic":
+        notes.append("With so many columns for the rows, BIC charges 2 log p more for each.")
+    if regression.crowded and criterion in ("aic", "cp"):
+        notes.append("With so many columns for the rows, this criterion overfits. Prefer 'cv'.")
     if chosen == largest < len(regression.varying):
         notes.append("The minimum is at the largest size searched: see max_size.")
-    if chosen is not None and criterion in ("aic", "bic") and chosen > regression.n / 2:
-        notes.append("With more than n / 2 features this criterion overfits. Prefer 'cv'.")
+    if chosen is not None and criterion == "bic" and chosen > regression.n / 2:
+        notes.append("With more than n / 2 features BIC overfits. Prefer 'cv'.")
     return notes
 
 
