@@ -121,7 +121,7 @@ def test_condensed_tall_data_give_the_fits_and_errors_of_the_rows(order, interce
     options = {"weights": rng.integers(0, 4, 6000), "offset": rng.random(6000), "points": 10}
     model = pr.Model(pr.Squared(), pr.ElasticNet(0.9), intercept=intercept)
     condensed = model.cv(X, y, **options)
-    for module in ("cv", "tracer"):
+    for module in ("folds", "tracer"):
         monkeypatch.setattr(f"penreg.{module}.worth_condensing", lambda data: False)
     plain = model.cv(X, y, **options)
     assert_allclose(condensed.path.coefs, plain.path.coefs, rtol=1e-7, atol=1e-9)
@@ -135,3 +135,22 @@ def test_a_wide_lasso_path_is_exact_to_rounding():
     y = X @ rng.laplace(size=10_000) + rng.standard_normal(100)
     path = pr.Model(pr.Squared(), pr.L1()).path(X, y)
     assert max(path.gaps.max(), lasso_gaps(X, y, path).max()) < 1e-12
+
+
+@pytest.mark.parametrize("penalty", [pr.L2(), pr.L2() + 1e-9 * pr.L1()], ids=repr)
+@pytest.mark.parametrize("loss", [pr.Squared(), pr.Huber(1.0)], ids=repr)
+@pytest.mark.parametrize("p", [25, 300])
+def test_the_interpolating_ridge_fit_has_least_norm(loss, penalty, p):
+    X, y = hard_data(3, 10, p, "plain")
+    fit = pr.Model(loss, penalty, intercept=False, standardize=False).fit(X, y, lam=0)
+    assert_allclose(fit.coef, np.linalg.pinv(X) @ y, atol=1e-6)
+
+
+@pytest.mark.parametrize("solver", ["native", "cvxpy"])
+def test_a_budget_spent_on_bounds_reports_the_least_multiplier(solver):
+    X = np.sqrt(3) * np.eye(3)  # Each coefficient is its own soft-thresholded, clipped response.
+    options = {"intercept": False, "standardize": False, "solver": solver}
+    model = pr.Model(pr.Squared(), pr.L1(), constraints=[pr.Bounds(-1, 1)], **options)
+    fit = model.fit(X, X @ [5, 0.5, -0.2], budget=1)
+    assert_allclose(fit.coef, [1, 0, 0], atol=1e-9)
+    assert fit.lam == pytest.approx(0.5, rel=1e-4)

@@ -29,9 +29,9 @@ _FREE_STEERING_ROUNDS = 8
 # Rows of `terms`, which the caller fills.
 L1, L2, FIXED_L1, FIXED_L2, LOWER, UPPER = range(6)
 # Rows of `work` that are indexed by column,
-COEF, GRADIENT, OLD_COEF, OLD_GRADIENT, ROOT, KINK, RIDGE, FACTORED, LEFT, RIGHT = range(10)
+COEF, GRADIENT, OLD_COEF, OLD_GRADIENT, ROOT, KINK, RIDGE, FACTORED, LEFT, RIGHT, FAINT = range(11)
 # and those that are indexed by place in the factor.
-RESIDUAL, STEP, SLOPE, TANGENT, PANEL = range(10, 15)
+RESIDUAL, STEP, SLOPE, TANGENT, PANEL = range(11, 16)
 WORK_ROWS = PANEL + _BATCH
 # Entries of `counts`.
 SIZE, ACTIVE, REFINEMENTS = range(3)
@@ -106,8 +106,9 @@ def _extend_factor(state: State, known: int) -> None:
             j, column = order[new], work[PANEL + new - first]
             for i in range(new + 1):
                 column[i] = gram[j, order[i]]
-            column[new] += work[RIDGE, j] + _JITTER * gram[j, j]
-            work[FACTORED, j] = work[RIDGE, j]
+            # At lambda = 0 a faint ridge stays in the factor, lest round-off move the fit sideways.
+            work[FACTORED, j] = max(work[RIDGE, j], work[FAINT, j])
+            column[new] += work[FACTORED, j] + _JITTER * gram[j, j]
         for top in range(0, first, _BATCH):
             for new in range(first, end):
                 _eliminate(factor, work[PANEL + new - first, :first], top, min(top + _BATCH, first))
@@ -281,7 +282,7 @@ def _polish(
         for place in range(active):
             j = order[place]
             step[place] = residual[place]
-            stale |= work[RIDGE, j] != work[FACTORED, j]
+            stale |= max(work[RIDGE, j], work[FAINT, j]) != work[FACTORED, j]
             unsafe |= work[RIDGE, j] > 1.5 * work[FACTORED, j]
         # An old ridge serves until refining with it has cost as much as a new factor would.
         if unsafe or (stale and 16 * (counts[REFINEMENTS] + 2) > active):
@@ -378,6 +379,7 @@ def trace(
     work, size = state.work, state.counts[SIZE]
     for j in range(size):
         work[ROOT, j] = np.sqrt(max(state.gram[j, j], 0.0))
+        work[FAINT, j] = min(tiny * state.terms[L2, j], 1e-7 * state.gram[j, j])
     lam = old_lam = used = old_used = 0.0
     for point in range(len(targets)):
         linear = linears[min(point, len(linears) - 1)]

@@ -135,7 +135,9 @@ class Descent(PointwiseEngine):
                 return coef
             order = np.flatnonzero((coef != 0) | (np.abs(gradient) > 0.98 * shrinkage.weights(1)))
             # Checks cost more than sweeps, so go on until the moves have shrunk as the error must.
-            goal = max(sweeper.sweep(order, coef, residual)[0] / max(float(error), 2.0), 1e-3 * move)
+            goal = max(
+                sweeper.sweep(order, coef, residual)[0] / max(float(error), 2.0), 1e-3 * move
+            )
             for _ in range(20):
                 stop_if_abandoned()
                 rounds += 1

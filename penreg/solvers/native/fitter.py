@@ -20,7 +20,7 @@ class Fitted(NamedTuple):
     intercepts: Floats
     lams: Floats
 
-    def take(self, points: Indices | slice) -> Fitted:
+    def take(self, points: Indices | slice | int) -> Fitted:
         """Return some of the points."""
         return Fitted(self.coefs[points], self.intercepts[points], self.lams[points])
 

@@ -118,6 +118,8 @@ class NativePath(Solver):
             block = problem.design.take(columns)
         fitted = Fitted.join([leg.on(columns, len(problem.origin)) for leg in legs])
         coefs, count, used = fitted.coefs, len(fitted.lams), fitted.coefs.any(axis=0)
+        if budgets is not None and problem.boxes:
+            self._lower_multipliers(columns, block, fitted)
         losses, gaps = np.empty(count), np.zeros(count)
         moving = np.isfinite(fitted.lams)  # An infinite lambda leaves one feasible point.
         lams = np.where(moving, fitted.lams, 0.0)
@@ -150,6 +152,25 @@ class NativePath(Solver):
             dual_bound=problem.loss.has_conjugate,
             multipliers=lambda: self._multipliers(columns, block, certified),
         )
+
+    def _lower_multipliers(self, columns: Indices, block: Block, fitted: Fitted) -> None:
+        """Where bounds hold every non-zero, a range of lambdas gives one fit: take the least."""
+        problem, coefs = self.problem, fitted.coefs
+        free = (coefs != 0) & (problem.lower[columns] < coefs) & (coefs < problem.upper[columns])
+        held = ~(free & problem.penalty.support[columns]).any(axis=1)
+        for point in np.flatnonzero(held & (fitted.lams > 0) & (fitted.lams < self.top())):
+            coef, eta = (
+                np.zeros(len(problem.origin)),
+                problem.predictor(block, *fitted.take(point)[:2]),
+            )
+            coef[columns] = coefs[point]
+            lower, upper = (
+                np.where(coef > 0, coef, problem.lower),
+                np.where(coef < 0, coef, problem.upper),
+            )
+            fitted.lams[point] = top_lam(
+                replace(problem, lower=lower, upper=upper), self._gradients(eta[None])[0]
+            )
 
     def _multipliers(self, columns: Indices, block: Block, fitted: Fitted) -> list[tuple[Any, ...]]:
         problem, lams = self.problem, fitted.lams

@@ -30,6 +30,7 @@ class QuadraticModel:
         curvature = np.maximum(loss.curvature(problem.y, eta), least)
         self.weights = problem.weights * np.maximum(curvature, 1e-12 * curvature.max() or 1.0)
         self._block = Block(np.empty((0, rows)), np.empty(0))
+        self._drift = np.empty(0)
         self._root: Floats | None = None
         if loss.defines("bend") and not engine.keeps_gram and rows <= _MOST_WHITENED_ROWS:
             values, vectors = np.linalg.eigh(self.bent(np.eye(rows)))
@@ -40,7 +41,7 @@ class QuadraticModel:
         """Return the Hessian in eta times each direction, kept positive despite round-off."""
         problem = self._problem
         bent = problem.loss.bend(problem.y, self._eta, directions) * problem.weights
-        return bent + 1e-8 * self.weights * directions
+        return bent + 1e-13 * self.weights * directions
 
     def minimize(
         self,

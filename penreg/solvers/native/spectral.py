@@ -25,7 +25,7 @@ class Spectral(Engine):
         penalty, (n, p) = problem.penalty.shrinkage, problem.design.shape
         plain = set(penalty.powers) == {2} and penalty.groups is None and not problem.boxes
         size = LARGEST_DENSE_SYSTEM * (1 if problem.design.sparse else 4)
-        return plain and not problem.fixed.support.any() and p > 32 and min(n, p) <= size
+        return plain and not problem.fixed.support.any() and p >= min(n, 33) and min(n, p) <= size
 
     def trace(self, squares: LeastSquares, starts: Points, leg: Leg) -> Points:
         if squares.weights is not self._weights:
