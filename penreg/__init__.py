@@ -31,6 +31,8 @@ from penreg.terms.penalty import Penalty
 
 if TYPE_CHECKING:
     from penreg.compiled import Compiled
+    from penreg.inference.bootstrap import Bootstrap, bootstrap
+    from penreg.inference.selective import SelectiveInference, selective_inference
     from penreg.subsets.result import SubsetFit
     from penreg.subsets.selection import backward, best_subset, forward, stepwise
     from penreg.teaching.convert import convert_lambda
@@ -48,6 +50,7 @@ __all__ = [
     "L2",
     "Absolute",
     "AdaptiveL1",
+    "Bootstrap",
     "Bounds",
     "Compiled",
     "Constraint",
@@ -77,6 +80,7 @@ __all__ = [
     "Poisson",
     "Quantile",
     "Selection",
+    "SelectiveInference",
     "Squared",
     "SubsetFit",
     "TrendFilter",
@@ -86,6 +90,7 @@ __all__ = [
     "WeightedL1",
     "backward",
     "best_subset",
+    "bootstrap",
     "check_term",
     "convert_lambda",
     "equivalence",
@@ -94,11 +99,16 @@ __all__ = [
     "plot_geometry",
     "plot_optimality",
     "plot_thresholds",
+    "selective_inference",
     "stepwise",
 ]
 
 # Names whose modules load a heavy library, and so are imported on first use.
 _LAZY = {
+    "Bootstrap": "penreg.inference.bootstrap",
+    "bootstrap": "penreg.inference.bootstrap",
+    "SelectiveInference": "penreg.inference.selective",
+    "selective_inference": "penreg.inference.selective",
     "Equivalence": "penreg.teaching.equivalence",
     "convert_lambda": "penreg.teaching.convert",
     "equivalence": "penreg.teaching.equivalence",

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from penreg.arrays import Floats
-from penreg.data.condense import CrossProducts, cross_products, pool, worth_condensing
-from penreg.data.dataset import Dataset
-from penreg.data.folds import Splits
 from penreg.errors import InputError, UnboundedError
+from penreg.folds import Folds
 from penreg.metrics import Metric, choose_metric
-from penreg.parallel import choose_jobs, run_tasks
+from penreg.parallel import choose_jobs, configured_jobs, run_tasks
 from penreg.problem import Specification
 from penreg.results.cv import CV
 from penreg.solution import Solution
@@ -28,66 +26,12 @@ _MOST_EXTENSIONS = 4
 _SATURATED = 1e-6
 
 
-@dataclass(frozen=True, eq=False)
-class _RowFolds:
-    """Folds as weights on the one X."""
-
-    data: Dataset
-    splits: Splits
-
-    def training(self, fold: int) -> Dataset:
-        return self.data.keeping(self.splits.train[fold])
-
-    def error(self, fold: int, tracer: Tracer, solution: Solution, metric: Metric) -> Floats:
-        data, rows = self.data, self.splits.test[fold]
-        return metric.held_out(tracer.problem, solution, data, rows)
-
-
-@dataclass(frozen=True, eq=False)
-class _CondensedFolds:
-    """Folds of tall least squares, as the cross-products of each."""
-
-    like: Dataset
-    parts: list[CrossProducts]
-    intercept: bool
-
-    def training(self, fold: int | None) -> Dataset:
-        others = [part for index, part in enumerate(self.parts) if index != fold]
-        return pool(others).as_rows(self.like, intercept=self.intercept)
-
-    def error(self, fold: int, tracer: Tracer, solution: Solution, metric: Metric) -> Floats:
-        problem, part, columns = tracer.problem, self.parts[fold], solution.columns
-        coefs, on = solution.coefs / problem.design.scale[columns], np.append(columns, -1)
-        apart = (part.origin[columns] - problem.design.mean[columns]) + part.mean[columns]
-        bias = part.origin[-1] - problem.level + part.mean[-1] - solution.intercepts - coefs @ apart
-        contrasts = np.column_stack([-coefs, np.ones(len(coefs))])
-        spread = np.einsum("ij,ij->i", contrasts @ part.scatter[np.ix_(on, on)], contrasts)
-        root_mean_square = np.sqrt(np.maximum(spread, 0.0) / part.weight + bias**2)
-        return metric.score(np.zeros(1), root_mean_square[:, None], np.ones(1))
-
-
 def cross_validate(
-    spec: Specification,
-    data: Dataset,
-    splits: Splits,
-    grid: Grid,
-    scoring: Any,
-    n_jobs: int | None,
-    relax: float,
+    spec: Specification, folds: Folds, grid: Grid, scoring: Any, n_jobs: int | None, relax: float
 ) -> CV:
     """Score a grid on each fold, extend it if need be, and apply both rules of choice."""
-    folds: _RowFolds | _CondensedFolds = _RowFolds(data, splits)
-    whole, count = data, len(splits.test)
-    if (
-        choose_metric(scoring, spec.loss).quadratic
-        and spec.condensable
-        and _can_condense(data, splits)
-    ):
-        folds = _CondensedFolds(data, cross_products(data, splits.test), spec.intercept)
-        whole = folds.training(None)
-        folds = replace(folds, like=whole)
-    started = time.perf_counter()
-    tracer = Tracer(spec, whole, given=data, relax=relax)
+    sizes, started = folds.sizes, time.perf_counter()
+    tracer, count = Tracer(spec, folds.whole, relax=relax), len(sizes)
     loss = tracer.problem.loss  # What it learned from all the data scores every fold.
     metric = choose_metric(scoring, loss)
     solution, budgets = tracer.solve(grid)
@@ -105,8 +49,7 @@ def cross_validate(
         return np.array([fold[:shared] for fold in errors])
 
     errors = fold_errors(solution, budgets, len(fits))
-    sizes = np.array([data.weights[rows].sum() for rows in splits.test])
-    curve = _Curve(sizes / sizes.sum(), splits.per_repeat)
+    curve = Curve(sizes / sizes.sum(), folds.per_repeat)
     extensible = grid.automatic and grid.min_ratio is None and grid.points > 2
     for _ in range(_MOST_EXTENSIONS * extensible):
         if (
@@ -143,7 +86,7 @@ def cross_validate(
 
 
 @dataclass(frozen=True, eq=False)
-class _Curve:
+class Curve:
     """Statistics over the folds, each weighted by its `share` of the data."""
 
     share: Floats
@@ -166,18 +109,6 @@ class _Curve:
         return bool(mean[-1] <= mean.min() and self.mean(fall)[0] > clear)
 
 
-def _can_condense(data: Dataset, splits: Splits) -> bool:
-    """Tell whether the data are tall, and the folds few and a partition of the rows."""
-    tested = sum(map(len, splits.test))
-    few = len(splits.test) * data.X.shape[1] <= 4 * tested
-    return (
-        worth_condensing(data)
-        and few
-        and tested == np.count_nonzero(data.weights)
-        and splits.is_partition
-    )
-
-
 def _run_folds(
     task: Callable[[int], Floats], count: int, n_jobs: int | None, threads: bool
 ) -> list[Floats]:
@@ -186,17 +117,18 @@ def _run_folds(
     The path's own time would not tell, since it includes importing CVXPY.
     """
     done = []
-    if n_jobs is None:
+    if n_jobs is None and not configured_jobs():
         started = time.perf_counter()
         done.append(task(0))
         n_jobs = choose_jobs(None, (count - 1) * (time.perf_counter() - started), threads=threads)
     rest = range(len(done), count)
+    n_jobs = choose_jobs(n_jobs, 0.0, threads=threads)
     return done + run_tasks(task, rest, n_jobs=n_jobs, threads=threads, label="Cross-validation")
 
 
 def _fold_error(
     spec: Specification,
-    folds: _RowFolds | _CondensedFolds,
+    folds: Folds,
     grid: Grid,
     metric: Metric,
     relax: float,
@@ -205,4 +137,4 @@ def _fold_error(
 ) -> Floats:
     tracer = Tracer(spec, folds.training(fold), condense=False, relax=relax)
     fits = tracer.refit(tracer.solve(grid)[0], may_end=may_end)
-    return folds.error(fold, tracer, fits, metric)
+    return folds.error(fold, tracer.problem, fits, metric)

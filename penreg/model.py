@@ -11,10 +11,10 @@ import numpy as np
 from penreg.criteria import Criterion, select
 from penreg.cv import cross_validate
 from penreg.data.checks import as_number
-from penreg.data.dataset import Dataset, read_dataset, read_schema
-from penreg.data.folds import split_rows
+from penreg.data.dataset import read_schema
 from penreg.errors import InputError
 from penreg.formula import Formula, write_formula
+from penreg.intake import read, read_folds
 from penreg.parallel import choose_jobs
 from penreg.problem import Specification
 from penreg.relax import as_relaxation
@@ -63,7 +63,8 @@ class Model(Specification):
 
     Notes
     -----
-    X is an array, a SciPy sparse matrix, or a pandas or Polars frame. With a frame, `y`,
+    X is an array, a SciPy sparse matrix, a pandas or Polars frame, or with squared loss a Dask
+    array or frame. With a frame, `y`,
     `weights`, `offset`, `groups` and `folds` may name columns, which are then not features.
     """
 
@@ -127,7 +128,7 @@ class Model(Specification):
         name, value = self._target(lam, budget, fraction)
         if (relax := as_relaxation(relax)) and self.penalty is None:
             raise InputError("relax has no meaning without a penalty. Add one, such as L1().")
-        tracer = Tracer(self, self._read(X, y, weights, offset)[0], relax=relax)
+        tracer = Tracer(self, read(self, X, y, weights, offset), relax=relax)
         target = np.array([tracer.budget_of(value) if name == "fraction" else value])
         return tracer.path(Grid(lams=target) if name == "lam" else Grid(budgets=target))[0]
 
@@ -153,7 +154,7 @@ class Model(Specification):
         the automatic grid ends before the first point that has no refit.
         """
         grid = self._grid(lams, budgets, form, points, min_ratio)
-        data = self._read(X, y, weights, offset)[0]
+        data = read(self, X, y, weights, offset)
         return Tracer(self, data, relax=as_relaxation(relax)).path(grid)
 
     def cv(
@@ -196,20 +197,11 @@ class Model(Specification):
         """
         grid = self._grid(lams, budgets, form, points, min_ratio)
         choose_jobs(n_jobs, 0.0, threads=True)
-        by_label = isinstance(folds, str) or (np.ndim(folds) > 0 and not hasattr(folds, "split"))
-        data, labels = self._read(
-            X, y, weights, offset, groups=groups, folds=folds if by_label else None
+        given = {"y": y, "weights": weights, "offset": offset, "folds": folds, "groups": groups}
+        relax = as_relaxation(relax)
+        return cross_validate(
+            self, read_folds(self, X, given, seed, metric), grid, metric, n_jobs, relax
         )
-        strata = self.loss.strata(data.y)
-        splits = split_rows(
-            labels.get("folds", folds),
-            data.weights,
-            y=data.y if strata is None else strata,
-            groups=labels.get("groups"),
-            strata=strata,
-            seed=seed,
-        )
-        return cross_validate(self, data, splits, grid, metric, n_jobs, as_relaxation(relax))
 
     def select(
         self,
@@ -245,7 +237,7 @@ class Model(Specification):
         """
         grid = self._grid(lams, budgets, form, points, min_ratio)
         rule, relax = Criterion.checked(criterion, gamma, sigma), as_relaxation(relax)
-        return select(self, self._read(X, y, weights, offset)[0], grid, rule, relax)
+        return select(self, read(self, X, y, weights, offset), grid, rule, relax)
 
     def compile(
         self,
@@ -262,17 +254,17 @@ class Model(Specification):
         from penreg.compiled import Compiled
 
         name, value = self._target(lam, budget, fraction)
-        data = self._read(X, y, weights, offset)[0]
+        data = read(self, X, y, weights, offset)
         target = Tracer(self, data).budget_of(value) if name == "fraction" else value
         return Compiled(self, data, target, by_budget=name != "lam")
 
     def explain(self, X: Any, y: Any, *, weights: Any = None, offset: Any = None) -> SolverChoice:
         """Say which solver the model will get on these data, and why not a faster one."""
-        return Tracer(self, self._read(X, y, weights, offset)[0]).explain()
+        return Tracer(self, read(self, X, y, weights, offset)).explain()
 
     def feature_names(self, X: Any, *, exclude: Iterable[str] = ()) -> list[str]:
         """Return the names of the coefficients, in order, leaving out columns such as y."""
-        return list(read_schema(X, exclude=exclude, drop_first=self._unpenalized).names)
+        return list(read_schema(X, exclude=exclude, drop_first=self.unpenalized).names)
 
     def formula(self, form: Form | None = None) -> Formula:
         """Return the "penalized" or "constrained" form as maths; by default, both.
@@ -292,24 +284,6 @@ class Model(Specification):
         settings = ((field, getattr(self, field.name)) for field in fields(self)[2:])
         shown += [f"{field.name}={value!r}" for field, value in settings if value != field.default]
         return f"Model({', '.join(shown)})"
-
-    @property
-    def _unpenalized(self) -> bool:
-        """Whether nothing but the intercept stands in the way of a full set of dummies."""
-        return self.penalty is None and self.fixed is None
-
-    def _read(
-        self, X: Any, y: Any, weights: Any, offset: Any, **labels: Any
-    ) -> tuple[Dataset, dict[str, np.ndarray]]:
-        return read_dataset(
-            X,
-            y,
-            weights=weights,
-            offset=offset,
-            labels=labels,
-            drop_first=self._unpenalized,
-            response=self.loss.response,
-        )
 
     def _target(self, lam: Any, budget: Any, fraction: Any) -> tuple[str, float]:
         """Return which one of the three was given, and its value."""

@@ -1,11 +1,13 @@
 """Run independent tasks through joblib, with a progress bar when they take long."""
 
+import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from penreg.errors import InputError
 from penreg.threads import own_threads
@@ -25,10 +27,26 @@ def choose_jobs(n_jobs: int | None, seconds: float, *, threads: bool) -> int:
     """Return the `n_jobs` that the user gave, or what suits work of about `seconds` in all."""
     if n_jobs is None:
         worthwhile = _SECONDS_WORTH_THREADS if threads else _SECONDS_WORTH_PROCESSES
-        return -1 if seconds > worthwhile else 1
+        return configured_jobs() or (-1 if seconds > worthwhile else 1)
     if isinstance(n_jobs, bool) or not hasattr(n_jobs, "__index__") or n_jobs == 0:
         raise InputError(f"n_jobs must be a count of workers, or -1 for all; got {n_jobs!r}.")
     return n_jobs
+
+
+def configured_jobs() -> int | None:
+    """Return the workers that `joblib.parallel_config` asks for; on a cluster, all."""
+    if "joblib" not in sys.modules:
+        return None
+    backend, n_jobs = sys.modules["joblib"].parallel.get_active_backend()
+    return n_jobs or (-1 if hasattr(backend, "client") else None)
+
+
+@contextmanager
+def quiet_about_large_graphs() -> Iterator[None]:
+    """Silence Dask's advice against data in a graph: there they outlive any worker."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        yield
 
 
 def run_tasks(
@@ -38,8 +56,12 @@ def run_tasks(
     n_jobs: int,
     threads: bool,
     label: str | None = None,
+    local: bool = False,
 ) -> list[Result]:
-    """Return ``[task(item) for item in items]``, computed by `n_jobs` threads or processes."""
+    """Return ``[task(item) for item in items]``, computed by `n_jobs` threads or processes.
+
+    Unless the tasks are `local`, a back end chosen with `joblib.parallel_config` takes them.
+    """
     if n_jobs == 1:
         return _collect(map(task, items), len(items), label)
     import joblib
@@ -49,10 +71,23 @@ def run_tasks(
         stack.callback(signal.set)
         if threads:
             stack.enter_context(own_threads())
+        shared: Any = task
+        client = getattr(joblib.parallel.get_active_backend()[0], "client", None)
+        if client is not None and not local:
+            # The task holds the data. As one future it reaches each worker once, and unlike
+            # scattered data it is not lost with a worker.
+            import cloudpickle
+
+            with quiet_about_large_graphs():
+                shared = client.submit(cloudpickle.loads, cloudpickle.dumps(task), pure=False)
+            stack.callback(shared.cancel)
         pool = joblib.Parallel(
-            n_jobs, prefer="threads" if threads else "processes", return_as="generator"
+            n_jobs,
+            prefer="threads" if threads else "processes",
+            require="sharedmem" if local else None,
+            return_as="generator",
         )
-        calls = (joblib.delayed(_run_task)(task, item, signal) for item in items)
+        calls = (joblib.delayed(_run_task)(shared, item, signal) for item in items)
         return _collect(pool(calls), len(items), label)
 
 

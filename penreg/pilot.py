@@ -34,7 +34,7 @@ class PilotFits(Pilot):
     def __init__(self, spec: Specification, data: Dataset) -> None:
         self._spec, self._data = spec, data
         self.rows = data.count
-        self._tall = data.condensed or self.rows >= 2 * data.X.shape[1] or self.rows < 4
+        self._tall = self.rows >= 2 * data.X.shape[1] or self.rows < 4
 
     @cached_property
     def coef(self) -> Floats:

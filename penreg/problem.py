@@ -38,6 +38,11 @@ class Specification:
     tol: float = 1e-7
 
     @property
+    def unpenalized(self) -> bool:
+        """Whether no penalty would choose among a full set of dummies, so that one is dropped."""
+        return self.penalty is None and self.fixed is None
+
+    @property
     def condensable(self) -> bool:
         """Whether the data's means and cross-products determine the fit."""
         limited = [term.penalty for term in self.constraints if isinstance(term, Budget)]

@@ -61,7 +61,7 @@ class Grid:
 
 
 class Tracer:
-    """One model on one data set. `given` is the user's data, where `data` stands in for them.
+    """One model on one data set.
 
     `relax` is the share of lambda that each fit gives up once it has selected its columns.
     """
@@ -71,13 +71,13 @@ class Tracer:
         spec: Specification,
         data: Dataset,
         *,
-        given: Dataset | None = None,
         condense: bool = True,
         relax: float = 0.0,
     ) -> None:
-        self._given, self._relax = given or data, relax
+        self._relax = relax
         if condense and spec.condensable and worth_condensing(data):
             data = pool(cross_products(data)).as_rows(data, intercept=spec.intercept)
+        self._data = data
         # Small products don't wake BLAS's threads, and huge factorizations are best left to them.
         moderate = data.X.size > 20_000 and (min(data.X.shape) <= 2000 or is_sparse(data.X))
         self._cores = own_threads if moderate else nullcontext
@@ -93,10 +93,8 @@ class Tracer:
     def explain(self) -> SolverChoice:
         """Return the solver that is tried first, and why no faster one is."""
         choice = self._route.explain()
-        rows = len(self.problem.y)
-        condensed = f", with {self._given.count} rows condensed to {rows}" * (
-            rows < self._given.count
-        )
+        rows = self._data.condensed
+        condensed = f", with {rows} rows condensed to {len(self.problem.y)}" if rows else ""
         return replace(choice, method=choice.method + condensed)
 
     def solve(self, grid: Grid) -> tuple[Solution, Floats | None]:
@@ -137,10 +135,10 @@ class Tracer:
 
     def as_path(self, solution: Solution, budgets: Floats | None, fits: Solution) -> Path:
         """Restate for the user a solution, and the `fits` that `refit` made of it."""
-        path = Path.of(self.problem, solution, self._given, budgets)
+        path = Path.of(self.problem, solution, self._data, budgets)
         if not self._relax:
             return path
-        return path.relaxed(Path.of(self.problem, fits, self._given, None), self._relax)
+        return path.relaxed(Path.of(self.problem, fits, self._data, None), self._relax)
 
     def path(self, grid: Grid) -> Path:
         """Solve on a grid, and restate the solution for the user."""

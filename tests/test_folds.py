@@ -31,7 +31,7 @@ def test_a_count_gives_a_balanced_partition(count, strata):
     assert splits.per_repeat == len(splits.test) == count
     assert sorted(np.concatenate(splits.test)) == list(range(ROWS))
     assert np.ptp([len(rows) for rows in splits.test]) <= 1
-    assert all((np.diff(rows) > 0).all() for rows in splits.train + splits.test)
+    assert all((np.diff(rows) > 0).all() for rows in [*splits.train, *splits.test])
     if strata is not None:
         assert np.ptp([strata[rows].sum() for rows in splits.test]) <= 1
 

@@ -91,6 +91,11 @@ def as_matrix(X: Any, name: str = "X") -> Matrix:
     return matrix
 
 
+def is_dask(X: Any) -> bool:
+    """Tell whether `X` is a Dask collection, without importing Dask."""
+    return hasattr(type(X), "__dask_graph__")
+
+
 def is_sparse(X: Any) -> bool:
     """Tell whether `X` is a SciPy sparse matrix or array, without importing SciPy."""
     return hasattr(type(X), "tocsc")

@@ -19,12 +19,13 @@ _PARTS = 4
 
 @dataclass(frozen=True, eq=False)
 class CrossProducts:
-    """The total weight, mean and centred cross-products of some rows of [X, y - offset].
+    """The count, weight, mean and centred cross-products of some rows of [X, y - offset].
 
     The mean is ``origin + mean``: a row of the data as origin keeps the digits of a timestamp,
     and keeps a constant column exactly constant.
     """
 
+    rows: int
     weight: float
     origin: Floats
     mean: Floats
@@ -39,7 +40,7 @@ class CrossProducts:
             origin, products = summed(X, y, np.sqrt(weights), rows, first)
             mean = products[-1, :-1] / products[-1, -1]
             scatter = products[:-1, :-1] - np.outer(mean, products[-1, :-1])
-        return cls(float(weights.sum()), origin, mean, scatter)
+        return cls(len(rows), float(weights.sum()), origin, mean, scatter)
 
     def __add__(self, other: CrossProducts) -> CrossProducts:
         """Pool two sets of rows. Nothing is subtracted, so no digits are lost."""
@@ -47,7 +48,13 @@ class CrossProducts:
         apart = (other.origin - self.origin) + (other.mean - self.mean)
         between = np.outer(apart, apart * (self.weight * other.weight / weight))
         mean = self.mean + apart * (other.weight / weight)
-        return CrossProducts(weight, self.origin, mean, self.scatter + other.scatter + between)
+        return CrossProducts(
+            self.rows + other.rows,
+            weight,
+            self.origin,
+            mean,
+            self.scatter + other.scatter + between,
+        )
 
     def as_rows(self, like: Dataset, *, intercept: bool) -> Dataset:
         """Return p + 2 rows on which every least-squares fit has the same mean loss."""
@@ -76,9 +83,9 @@ class CrossProducts:
             X=X,
             y=rows[:, -1] + self.origin[-1],
             weights=weights,
-            offset=None,
+            offset=None if like.offset is None else np.zeros(size + 1),
             shift=shift,
-            condensed=True,
+            condensed=self.rows,
         )
 
 
@@ -105,6 +112,7 @@ def cross_products(data: Dataset, parts: Sequence[Indices] | None = None) -> lis
         parts,
         n_jobs=-1 if large else 1,
         threads=True,
+        local=True,
     )
 
 

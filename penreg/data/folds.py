@@ -3,6 +3,7 @@
 import copy
 import heapq
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,19 +18,34 @@ from penreg.errors import InputError
 class Splits:
     """The sorted training and test rows of each fold, and the number of folds in one repeat."""
 
-    train: list[Indices]
+    train: Sequence[Indices]
     test: list[Indices]
     per_repeat: int
 
     @property
     def is_partition(self) -> bool:
         """Whether the test sets are disjoint, and each training set is the union of the others."""
+        if isinstance(self.train, _Complements):
+            return True
         times_tested = np.bincount(np.concatenate(self.test))
         tested = np.flatnonzero(times_tested)
         return bool(times_tested.max() == 1) and all(
             np.array_equal(train, np.delete(tested, np.searchsorted(tested, test)))
             for train, test in zip(self.train, self.test, strict=True)
         )
+
+
+class _Complements(Sequence[Indices]):
+    """The rows outside each fold, made on demand: stored, they could outweigh a tall X."""
+
+    def __init__(self, fold_of: Indices, rows: Indices, count: int) -> None:
+        self._fold_of, self._rows, self._folds = fold_of, rows, range(count)
+
+    def __len__(self) -> int:
+        return len(self._folds)
+
+    def __getitem__(self, fold: Any) -> Any:
+        return self._rows[self._fold_of != self._folds[fold]]
 
 
 def split_rows(
@@ -100,7 +116,7 @@ def _codes(labels: np.ndarray) -> Indices:
 def _from_codes(fold_of: Indices, rows: Indices) -> Splits:
     count = int(fold_of.max()) + 1
     return Splits(
-        train=[rows[fold_of != fold] for fold in range(count)],
+        train=_Complements(fold_of, rows, count),
         test=[rows[fold_of == fold] for fold in range(count)],
         per_repeat=count,
     )

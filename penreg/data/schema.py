@@ -40,7 +40,13 @@ class Schema:
         """Describe the columns of `table`, apart from those in `exclude`."""
         excluded = set(exclude)
         columns = tuple(name for name in table.columns if name not in excluded)
-        levels = table.find_levels(columns)
+        return cls.of_levels(columns, table.find_levels(columns), drop_first)
+
+    @classmethod
+    def of_levels(
+        cls, columns: tuple[str, ...], levels: frames.Levels, drop_first: bool
+    ) -> "Schema":
+        """Describe a frame's columns, of which those in `levels` are categorical."""
         dummies = sum(len(frames.dummy_levels(found, drop_first)) for found in levels.values())
         schema = cls(len(columns) - len(levels) + dummies, columns, levels, drop_first)
         if levels and (clash := frames.first_repeat([*schema.names, *levels])) is not None:

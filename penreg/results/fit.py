@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from penreg.arrays import Floats, Indices
-from penreg.data.checks import as_number
+from penreg.data.checks import as_number, is_dask
 from penreg.data.dataset import read_offset
 from penreg.data.schema import Schema
 from penreg.errors import InputError
@@ -45,6 +45,12 @@ class Origin:
                 "The model was fitted with an offset, so give predict one too (offset=0 for none)."
             )
         return eta.T
+
+    def lazily(self, predict: Any, X: Any, offset: Any, *points: int) -> Any:
+        """Return a Dask array of the predictions for a Dask array or frame."""
+        from penreg.data.distributed import predict_lazily
+
+        return predict_lazily(predict, X, offset, points)
 
     def labels(self, probabilities: Floats, threshold: float) -> np.ndarray:
         """Return the second class where its probability is above the threshold, else the first."""
@@ -151,6 +157,8 @@ class Fit(Summarized):
 
         It is on the response's scale: a probability of ``classes[1]``, a count, a relative risk.
         """
+        if is_dask(X):
+            return self._origin.lazily(self.predict, X, offset)
         return self._origin.spec.loss.mean(self.linear_predictor(X, offset=offset))
 
     def linear_predictor(self, X: Any, *, offset: Any = None) -> Floats:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Matrix
+from penreg.data.checks import is_dask
 from penreg.data.dataset import Dataset
 from penreg.errors import InputError
 from penreg.problem import Problem
@@ -155,6 +156,8 @@ class Path(Summarized):
 
     def predict(self, X: Any, *, offset: Any = None) -> Floats:
         """Return the predictions, rows x points."""
+        if is_dask(X):
+            return self._origin.lazily(self.predict, X, offset, len(self))
         return self._origin.spec.loss.mean(self.linear_predictor(X, offset=offset))
 
     def linear_predictor(self, X: Any, *, offset: Any = None) -> Floats:

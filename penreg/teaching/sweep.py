@@ -9,6 +9,7 @@ import numpy as np
 
 from penreg.arrays import Floats
 from penreg.errors import InputError, UnboundedError
+from penreg.intake import read
 from penreg.model import Model
 from penreg.problem import Specification
 from penreg.results.fit import Fit
@@ -22,7 +23,7 @@ class Sweep:
     def __init__(self, model: Model, X: Any, y: Any, weights: Any, offset: Any) -> None:
         if not isinstance(model, Model):
             raise InputError(f"model must be a Model, as Model(Squared(), L1()) is; got {model!r}.")
-        self.model, self._data = model, model._read(X, y, weights, offset)[0]
+        self.model, self._data = model, read(model, X, y, weights, offset)
         self._tracer = Tracer(model, self._data)
         self.problem = self._tracer.problem
 

@@ -1,0 +1,215 @@
+"""Dask arrays and frames too tall for memory, read in one pass as cross-products."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import dask
+import numpy as np
+
+from penreg.data.checks import as_labels, as_vector, is_dask, require_cells
+from penreg.data.condense import CrossProducts, pool
+from penreg.data.dataset import Dataset
+from penreg.data.folds import split_rows
+from penreg.data.frames import Table, is_frame
+from penreg.data.schema import Schema
+from penreg.errors import InputError
+from penreg.parallel import quiet_about_large_graphs
+
+_MOST_COLUMNS = 5000
+_FAN_IN = 8
+
+#: The cross-products of each fold's rows, by the fold's label.
+ByFold = dict[Any, CrossProducts]
+
+
+def read_distributed(
+    X: Any, given: dict[str, Any], *, drop_first: bool, seed: int = 0
+) -> tuple[Dataset, list[CrossProducts]]:
+    """Return a data set with no rows that describes X, and the cross-products of each fold.
+
+    `given` has y, weights, offset, folds and groups: Dask or in-memory vectors, or column names.
+    """
+    blocks = _Blocks(X, given, drop_first)
+    folds, groups = given.get("folds"), given.get("groups")
+    if groups is not None or not (folds is None or isinstance(folds, str) or is_dask(folds)):
+        folds = blocks.dealt(folds, groups, seed)
+    vectors = [blocks.beside(given[what], what) for what in ("y", "weights", "offset")]
+    pieces = [
+        dask.delayed(_condense_block)(index, blocks.schema, *arguments)
+        for index, arguments in enumerate(
+            zip(blocks.tasks, *vectors, blocks.beside(folds, "folds"), strict=True)
+        )
+    ]
+    while len(pieces) > 1:
+        pieces = [
+            dask.delayed(_merge)(*pieces[i : i + _FAN_IN]) for i in range(0, len(pieces), _FAN_IN)
+        ]
+    with quiet_about_large_graphs():
+        by_fold: ByFold = pieces[0].compute()
+    if not by_fold:
+        raise InputError("X has no rows of positive weight.")
+    if folds is not None and len(by_fold) < 2:
+        raise InputError("folds must give at least 2 folds with rows of positive weight.")
+    nothing = np.empty(0)
+    offset = None if given["offset"] is None else nothing
+    like = Dataset(np.empty((0, blocks.schema.size)), nothing, nothing, offset, blocks.schema)
+    return like, [by_fold[label] for label in sorted(by_fold)]
+
+
+def predict_lazily(
+    predict: Callable[..., Any], X: Any, offset: Any, points: tuple[int, ...]
+) -> Any:
+    """Return a Dask array that applies `predict` to each block of X when it is computed."""
+    import dask.array as da
+
+    blocks = _Blocks(X, {}, None)
+    offsets = (
+        [offset] * len(blocks.tasks) if isinstance(offset, str) else blocks.beside(offset, "offset")
+    )
+    sizes = [np.nan] * len(offsets) if is_frame(X) else blocks.sizes
+    parts = zip(blocks.tasks, offsets, sizes, strict=True)
+    return da.concatenate(
+        [
+            da.from_delayed(dask.delayed(predict)(x, offset=o), (size, *points), meta=np.empty(0))
+            for x, o, size in parts
+        ]
+    )
+
+
+class _Blocks:
+    """X in blocks of whole rows, and other vectors cut to match."""
+
+    def __init__(self, X: Any, given: dict[str, Any], drop_first: bool | None) -> None:
+        self._sizes: list[int] | None = None
+        if is_frame(X):
+            self._X, self.tasks = X, X.to_delayed()
+        else:
+            X = X[:, None] if X.ndim == 1 else X
+            if X.ndim != 2:
+                raise InputError(f"X must be a table of rows by columns, not of shape {X.shape}.")
+            self._X = X = X.rechunk({1: -1})
+            self.tasks = list(X.to_delayed().ravel())
+            if not np.isnan(X.shape[0]):
+                require_cells(X.shape)
+                self._sizes = list(X.chunks[0])
+        self._given = given
+        if drop_first is not None:
+            self.schema = self._schema(drop_first)
+            if self.schema.size > _MOST_COLUMNS:
+                raise InputError(
+                    f"X has {self.schema.size} features, but Dask data may have {_MOST_COLUMNS} at "
+                    "most, as each fold needs their cross-products. Give X in memory or sparse."
+                )
+
+    @property
+    def sizes(self) -> list[int]:
+        """The number of rows in each block. Counting them is a pass over a frame."""
+        if self._sizes is None:
+            self._sizes = list(dask.compute(*map(dask.delayed(len), self.tasks)))
+        return self._sizes
+
+    def beside(self, values: Any, what: str) -> list[Any]:
+        """Return the part of a vector that goes with each block; a name or number suits all."""
+        if isinstance(values, str) and not (
+            is_frame(self._X) and values in map(str, self._X.columns)
+        ):
+            raise InputError(f"{what} names the column {values!r}, which X lacks.")
+        if values is None or np.isscalar(values):
+            return [values] * len(self.tasks)
+        if is_dask(values) and hasattr(values, "to_dask_array"):
+            if is_frame(self._X) and values.divisions == self._X.divisions:
+                return values.to_delayed()  # Each block checks that the two indexes agree.
+            values = values.to_dask_array(lengths=True)
+        if is_dask(values):
+            values = values.compute_chunk_sizes() if np.isnan(values.shape[0]) else values
+        else:
+            values = np.asarray(values)
+        if len(values) != sum(self.sizes):
+            raise InputError(f"{what} has {len(values)} rows, but X has {sum(self.sizes)}.")
+        if is_dask(values):
+            return list(values.rechunk((tuple(self.sizes), *values.shape[1:])).to_delayed().ravel())
+        return np.split(values, np.cumsum(self.sizes)[:-1])
+
+    def dealt(self, folds: Any, groups: Any, seed: int) -> np.ndarray:
+        """Return each row's fold, exactly as it would be dealt in memory."""
+        weights, groups, folds = map(self._in_memory, (self._given["weights"], groups, folds))
+        rows = sum(self.sizes)
+        weights = (
+            np.broadcast_to(1.0, rows) if weights is None else as_vector(weights, "weights", rows)
+        )
+        y = self._in_memory(self._given["y"]) if hasattr(folds, "split") else None
+        splits = split_rows(folds, weights, y=y, groups=groups, seed=seed)
+        if not splits.is_partition or sum(map(len, splits.test)) < np.count_nonzero(weights):
+            raise InputError("With Dask data, folds must put each row in exactly one test set.")
+        labels = np.zeros(rows, dtype=np.min_scalar_type(len(splits.test)))
+        for fold, test in enumerate(splits.test):
+            labels[test] = fold
+        return labels
+
+    def _in_memory(self, values: Any) -> Any:
+        values = self._X[values] if isinstance(values, str) else values
+        return values.compute() if is_dask(values) else values
+
+    def _schema(self, drop_first: bool) -> Schema:
+        if not is_frame(self._X):
+            return Schema(self._X.shape[1])
+        names = [value for value in self._given.values() if isinstance(value, str)]
+        # The first block shows which columns are categorical or unusable, but not every level.
+        first = self._X.partitions[0].compute()
+        first = first if len(first) else self._X.head(1000, npartitions=-1)
+        schema = Schema.of_table(Table(first), names, drop_first)
+        if not schema.levels:
+            return schema
+        column_of = {str(column): self._X[column] for column in self._X.columns}
+        distinct = dask.compute(*(column_of[name].drop_duplicates() for name in schema.levels))
+        levels = {
+            name: Table(values.repeat(2).to_frame(name)).find_levels([name])[name]
+            for name, values in zip(schema.levels, distinct, strict=True)
+        }
+        return Schema.of_levels(schema.columns or (), levels, drop_first)
+
+
+def _condense_block(index: int, schema: Schema, X: Any, *vectors: Any) -> ByFold:
+    """Check one block, and return the cross-products of its rows in each fold."""
+    if X.shape[0] == 0:
+        return {}
+    try:
+        data, labels = _read_block(schema, X, *vectors)
+    except InputError as error:
+        raise InputError(
+            f"In block {index} of the Dask data, counting rows from its start: {error}"
+        ) from None
+    y = data.y if data.offset is None else data.y - data.offset
+    matrix, kept = data.X.tocsr() if hasattr(data.X, "tocsr") else data.X, data.weights > 0
+    rows = {
+        label: np.flatnonzero(kept & (labels == label))
+        for label in np.unique(labels[kept]).tolist()
+    }
+    return {label: CrossProducts.of(matrix, y, data.weights, some) for label, some in rows.items()}
+
+
+def _read_block(
+    schema: Schema, X: Any, y: Any, weights: Any, offset: Any, folds: Any
+) -> tuple[Dataset, np.ndarray]:
+    rows = X.shape[0]
+
+    def vector(values: Any, what: str, read: Callable[..., Any] = as_vector) -> Any:
+        if isinstance(values, str):
+            values = Table(X).column(values, what)
+        elif hasattr(values, "iloc") and not values.index.equals(X.index):
+            raise InputError(f"The indexes of X and {what} disagree. Make {what} a column of X.")
+        return read(np.full(rows, values) if np.isscalar(values) else values, what, rows)
+
+    weights = vector(1.0 if weights is None else weights, "weights")
+    if weights.min() < 0:
+        raise InputError(f"weights must not be negative, but row {weights.argmin()} is.")
+    offset = None if offset is None else vector(offset, "offset")
+    data = Dataset(schema.encode(X), vector(y, "y"), weights, offset, schema)
+    return data, vector(0 if folds is None else folds, "folds", as_labels)
+
+
+def _merge(*blocks: ByFold) -> ByFold:
+    labels = dict.fromkeys(label for block in blocks for label in block)
+    return {label: pool([block[label] for block in blocks if label in block]) for label in labels}

@@ -1,0 +1,77 @@
+"""The two forms that the folds of cross-validation take: rows of X, or cross-products."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from penreg.arrays import Floats
+from penreg.data.condense import CrossProducts, cross_products, pool, worth_condensing
+from penreg.data.dataset import Dataset
+from penreg.data.folds import Splits
+from penreg.metrics import Metric
+from penreg.problem import Problem, Specification
+from penreg.solution import Solution
+
+
+@dataclass(frozen=True, eq=False)
+class RowFolds:
+    """Folds as weights on the one X."""
+
+    whole: Dataset
+    splits: Splits
+
+    @property
+    def sizes(self) -> Floats:
+        """The weight held out in each fold."""
+        return np.array([self.whole.weights[rows].sum() for rows in self.splits.test])
+
+    @property
+    def per_repeat(self) -> int:
+        """The number of folds in one repeat."""
+        return self.splits.per_repeat
+
+    def training(self, fold: int) -> Dataset:
+        """Return the data that a fold is fitted to."""
+        return self.whole.keeping(self.splits.train[fold])
+
+    def error(self, fold: int, problem: Problem, solution: Solution, metric: Metric) -> Floats:
+        """Return each point's score on the rows that the fold holds out."""
+        return metric.held_out(problem, solution, self.whole, self.splits.test[fold])
+
+
+class CondensedFolds:
+    """Folds of tall least squares, as the cross-products of each. It works as `RowFolds` does."""
+
+    def __init__(self, like: Dataset, parts: list[CrossProducts], intercept: bool) -> None:
+        self._parts, self._intercept = parts, intercept
+        self.whole = pool(parts).as_rows(like, intercept=intercept)
+        self.sizes, self.per_repeat = np.array([part.weight for part in parts]), len(parts)
+
+    def training(self, fold: int) -> Dataset:
+        others = [part for index, part in enumerate(self._parts) if index != fold]
+        return pool(others).as_rows(self.whole, intercept=self._intercept)
+
+    def error(self, fold: int, problem: Problem, solution: Solution, metric: Metric) -> Floats:
+        part, columns = self._parts[fold], solution.columns
+        coefs, on = solution.coefs / problem.design.scale[columns], np.append(columns, -1)
+        apart = (part.origin[columns] - problem.design.mean[columns]) + part.mean[columns]
+        bias = part.origin[-1] - problem.level + part.mean[-1] - solution.intercepts - coefs @ apart
+        contrasts = np.column_stack([-coefs, np.ones(len(coefs))])
+        spread = np.einsum("ij,ij->i", contrasts @ part.scatter[np.ix_(on, on)], contrasts)
+        root_mean_square = np.sqrt(np.maximum(spread, 0.0) / part.weight + bias**2)
+        return metric.score(np.zeros(1), root_mean_square[:, None], np.ones(1))
+
+
+Folds = RowFolds | CondensedFolds
+
+
+def choose_folds(spec: Specification, data: Dataset, splits: Splits, metric: Metric) -> Folds:
+    """Condense the folds if the data are tall, and the folds few and a partition of the rows."""
+    tested = sum(map(len, splits.test))
+    few = len(splits.test) * data.X.shape[1] <= 4 * tested
+    suited = metric.quadratic and spec.condensable and few and worth_condensing(data)
+    if suited and tested == data.count and splits.is_partition:
+        return CondensedFolds(data, cross_products(data, splits.test), spec.intercept)
+    return RowFolds(data, splits)

@@ -1,0 +1,76 @@
+"""Read a call's data in the form that suits the model: in memory, or condensed from Dask."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from penreg.data.checks import is_dask
+from penreg.data.condense import CrossProducts, pool
+from penreg.data.dataset import Dataset, read_dataset
+from penreg.data.folds import split_rows
+from penreg.errors import UnsupportedError
+from penreg.folds import CondensedFolds, Folds, choose_folds
+from penreg.metrics import choose_metric
+from penreg.problem import Specification
+
+
+def read(spec: Specification, X: Any, y: Any, weights: Any, offset: Any) -> Dataset:
+    """Return the data of a fit or a path."""
+    given = {"y": y, "weights": weights, "offset": offset}
+    if is_dask(X):
+        if condensed := _condense(spec, X, given, 0):
+            return pool(condensed[1]).as_rows(condensed[0], intercept=spec.intercept)
+        X, given = _computed(X, given)
+    return _read_rows(spec, X, **given)[0]
+
+
+def read_folds(spec: Specification, X: Any, given: dict[str, Any], seed: int, metric: Any) -> Folds:
+    """Return the folds of a cross-validation. `given` has y, weights, offset, folds and groups."""
+    scoring = choose_metric(metric, spec.loss)
+    if is_dask(X):
+        if spec.condensable and not scoring.quadratic:
+            raise UnsupportedError('With Dask data, metric must be "mse" or "loss".')
+        if condensed := _condense(spec, X, given, seed):
+            return CondensedFolds(*condensed, spec.intercept)
+        X, given = _computed(X, given)
+    folds = given["folds"]
+    by_label = isinstance(folds, str) or (np.ndim(folds) > 0 and not hasattr(folds, "split"))
+    data, labels = _read_rows(spec, X, **given | {"folds": folds if by_label else None})
+    strata = spec.loss.strata(data.y)
+    splits = split_rows(
+        labels.get("folds", folds),
+        data.weights,
+        y=data.y if strata is None else strata,
+        groups=labels.get("groups"),
+        strata=strata,
+        seed=seed,
+    )
+    return choose_folds(spec, data, splits, scoring)
+
+
+def _read_rows(
+    spec: Specification, X: Any, y: Any, weights: Any, offset: Any, **labels: Any
+) -> tuple[Dataset, dict[str, np.ndarray]]:
+    options: dict[str, Any] = {"drop_first": spec.unpenalized, "response": spec.loss.response}
+    return read_dataset(X, y, weights=weights, offset=offset, labels=labels, **options)
+
+
+def _condense(
+    spec: Specification, X: Any, given: dict[str, Any], seed: int
+) -> tuple[Dataset, list[CrossProducts]] | None:
+    """Return each fold's cross-products; or None if the rows are few enough to hold as they are."""
+    if not spec.condensable:
+        raise UnsupportedError(
+            "Dask data work only with Squared() loss, whose fit depends on cross-products alone, "
+            f"and this model needs the rows ({spec.loss!r}). Call .compute() on X, or on a sample."
+        )
+    from penreg.data.distributed import read_distributed
+
+    like, parts = read_distributed(X, given, drop_first=spec.unpenalized, seed=seed)
+    return (like, parts) if sum(part.rows for part in parts) > 3 * like.schema.size + 2 else None
+
+
+def _computed(X: Any, given: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    return X.compute(), {what: v.compute() if is_dask(v) else v for what, v in given.items()}

@@ -1,0 +1,158 @@
+"""Dask data and a real local cluster give what a local, in-memory run gives."""
+
+import os
+
+import dask.array as da
+import dask.dataframe as dd
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster, get_worker
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.model_selection import KFold, ShuffleSplit
+
+import penreg as pr
+
+LASSO = pr.Model(pr.Squared(), pr.L1())
+rng = np.random.default_rng(0)
+X = rng.standard_normal((900, 6)) * [1, 1e-6, 1e6, 1, 0, 1e4] + [0, 0, 0, 5, 14.62, 1.7e12]
+Y = X[:, 0] + 1e6 * X[:, 1] + 1e-4 * (X[:, 5] - 1.7e12) + rng.standard_normal(900)
+WEIGHTS, OFFSET = rng.integers(0, 3, 900) * (np.arange(900) >= 130), rng.random(900)
+FRAME = pd.DataFrame(X, columns=list("abcdef")).assign(
+    kind=["low"] * 500 + ["high", "mid"] * 200, y=Y, w=WEIGHTS, site=np.arange(900) % 7
+)
+LAZY_X, LAZY_Y = da.from_array(X, (130, 4)), da.from_array(Y, 200)
+
+
+def assert_same_path(actual, expected):
+    assert actual.feature_names == expected.feature_names
+    assert_allclose(actual.lams, expected.lams, rtol=1e-8)
+    assert_allclose(actual.objectives, expected.objectives, rtol=1e-7)
+    assert_allclose(actual[-2].scaled_coef, expected[-2].scaled_coef, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "penalty",
+    [
+        pr.L1(),
+        pr.L2(),
+        pr.AdaptiveL1(),
+        pr.GroupL1([0, 0, 1, 1, 2, 2]),
+        pr.L1() + pr.Fused().scaled(),
+    ],
+    ids=repr,
+)
+def test_an_array_gives_the_in_memory_path(penalty):
+    model, options = (
+        pr.Model(pr.Squared(), penalty),
+        {"weights": WEIGHTS, "offset": OFFSET, "lams": [1, 0.3, 0.01]},
+    )
+    assert_same_path(model.path(LAZY_X, LAZY_Y, **options), model.path(X, Y, **options))
+
+
+@pytest.mark.parametrize(
+    "folds", [5, np.arange(900) % 4, KFold(3)], ids=["count", "labels", "splitter"]
+)
+def test_an_array_gives_the_in_memory_cross_validation(folds):
+    options = {"folds": folds, "weights": WEIGHTS, "points": 8}
+    lazy, expected = LASSO.cv(LAZY_X, LAZY_Y, **options), LASSO.cv(X, Y, **options)
+    assert_same_path(lazy.path, expected.path)
+    assert_allclose(lazy.fold_errors, expected.fold_errors, rtol=1e-7)
+    assert_allclose(lazy.se, expected.se, rtol=1e-6)
+    assert f"{np.count_nonzero(WEIGHTS)} rows" in str(lazy)
+    assert_allclose(lazy.fit_min.predict(LAZY_X).compute(), expected.fit_min.predict(X), atol=1e-5)
+
+
+@pytest.mark.parametrize("options", [{"folds": "site"}, {"folds": 3, "groups": "site"}])
+def test_a_frame_gives_the_in_memory_cross_validation(options):
+    frame = dd.from_pandas(FRAME, npartitions=5)
+    lazy, expected = (LASSO.cv(f, "y", weights="w", points=8, **options) for f in (frame, FRAME))
+    assert "kind_mid" in lazy.path.feature_names
+    assert_allclose(lazy.fold_errors, expected.fold_errors, rtol=1e-7)
+    assert_allclose(lazy.path.predict(frame).compute(), expected.path.predict(FRAME), atol=1e-5)
+    beside = LASSO.fit(frame[["a", "b"]], frame["y"], lam=0.1)
+    assert_allclose(beside.coef, LASSO.fit(FRAME[["a", "b"]], Y, lam=0.1).coef)
+
+
+def test_each_block_is_read_once():
+    reads = []
+
+    def read(block):
+        reads.append(len(block))
+        return block
+
+    counted = da.from_array(X, (300, -1)).map_blocks(read, meta=X[:0])
+    LASSO.cv(counted, counted[:, 0] + counted[:, 3], points=3)
+    assert reads == [300] * 3
+
+
+def test_few_rows_are_fitted_as_they_are():
+    assert_same_path(
+        LASSO.path(LAZY_X[:5], LAZY_Y[:5], points=4), LASSO.path(X[:5], Y[:5], points=4)
+    )
+
+
+def test_refusals_name_the_cause():
+    holed = da.where(np.arange(900)[:, None] == 140, np.nan, LAZY_X)
+    with pytest.raises(pr.InputError, match=r"(?s)block 1 .*row 10"):
+        LASSO.fit(holed, Y, lam=1)
+    with pytest.raises(pr.UnsupportedError, match="Squared"):
+        pr.Model(pr.Huber(), pr.L1()).fit(LAZY_X, LAZY_Y, lam=1)
+    with pytest.raises(pr.UnsupportedError, match="metric"):
+        LASSO.cv(LAZY_X, LAZY_Y, metric="mae")
+    with pytest.raises(pr.InputError, match="exactly one"):
+        LASSO.cv(LAZY_X, LAZY_Y, folds=ShuffleSplit(3))
+    with pytest.raises(pr.InputError, match="899 rows"):
+        LASSO.fit(LAZY_X, LAZY_Y[1:], lam=1)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+    }
+    with (
+        LocalCluster(**options, silence_logs=60) as local,
+        Client(local, set_as_default=False) as client,
+    ):
+        yield client
+
+
+def dies_once(marker):
+    """Return a function that kills the first worker process to call it."""
+
+    def die():
+        try:
+            marker.touch(exist_ok=False)
+        except FileExistsError:
+            return
+        os._exit(1)
+
+    return die
+
+
+def test_folds_on_a_cluster_survive_a_killed_worker(cluster, tmp_path):
+    die = dies_once(tmp_path / "died")
+
+    def error(y, prediction):
+        get_worker()  # Raises outside a worker.
+        die()
+        return np.mean((y - prediction) ** 2)
+
+    with cluster.as_current(), joblib.parallel_config("dask", client=cluster):
+        remote = LASSO.cv(X, Y, metric=error, points=6)
+    assert (tmp_path / "died").exists()
+    assert_allclose(remote.fold_errors, LASSO.cv(X, Y, points=6).fold_errors, rtol=1e-12)
+
+
+def test_the_pass_over_dask_data_survives_a_killed_worker(cluster, tmp_path):
+    die = dies_once(tmp_path / "died")
+    fragile = LAZY_X.map_blocks(lambda block: die() or block, meta=X[:0])
+    with cluster.as_current():
+        remote = LASSO.cv(fragile, LAZY_Y, points=6)
+    assert (tmp_path / "died").exists()
+    assert_array_equal(remote.fold_errors, LASSO.cv(LAZY_X, LAZY_Y, points=6).fold_errors)
