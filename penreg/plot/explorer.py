@@ -95,6 +95,7 @@ def slider_figure(
     # Fixed ranges keep the axes still while the markers move.
     across = {"domain": [0.58, 1], "range": _padded(budgets)}
     slider = {"steps": steps, "active": start, "pad": {"t": 60}, "ticklen": 0, "minorticklen": 0}
+    slider |= {"bgcolor": BLUE, "activebgcolor": VERMILION, "bordercolor": INK}
     layout = {
         "template": "simple_white",
         "height": HEIGHT,
@@ -132,7 +133,8 @@ def _contact(plane: Plane, coef: Floats, budget: float, level: float) -> list[di
 
 
 def _bars(coef: Floats, colours: Sequence[str]) -> dict[str, Any]:
-    bars = {"type": "bar", "orientation": "h", "marker": {"color": colours}, "hoverinfo": "x"}
+    marker = {"color": colours, "line": {"width": 0}}
+    bars = {"type": "bar", "orientation": "h", "marker": marker, "hoverinfo": "x"}
     return _trace("Coefficients", np.c_[coef, np.arange(len(coef))], 1) | bars
 
 

@@ -112,8 +112,7 @@ def draw_geometry(
     ax.axhline(0, color=INK, linewidth=0.7)
     ax.axvline(0, color=INK, linewidth=0.7)
     ax.plot(*land.rings(level).T, color=GREY, linewidth=1, zorder=0.5)
-    region = land.region(budget)
-    ax.fill(*region.T, facecolor=(BLUE, 0.25), edgecolor=BLUE, linewidth=2, label="Region")
+    _draw_region(ax, land, budget)
     if land.walls:
         ax.plot(*land.penalty.lines(budget).T, color=BLUE, linewidth=1, linestyle=":")
         ax.plot(*land.boundaries().T, color=GREEN, linewidth=2, linestyle="--", label="Constraint")
@@ -129,6 +128,18 @@ def draw_geometry(
     heading = fill(title, 44, max_lines=2, placeholder=" …")
     ax.set_title(f"{heading}\n{caption}".strip(), fontsize="large", **PLAIN)
     ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.13), ncols=3, frameon=False)
+
+
+def _draw_region(ax: Axes, land: Landscape, budget: float) -> None:
+    """Shade the region. An equation leaves only the stretch of its line that lies inside."""
+    outline = land.region(budget)
+    equations = _joined([wall.excess.lines(0.0) for wall in land.walls if wall.equality])
+    if not equations.size:
+        ax.fill(*outline.T, facecolor=(BLUE, 0.25), edgecolor=BLUE, linewidth=2, label="Region")
+        return
+    (stretch,) = ax.plot(*equations.T, color=BLUE, linewidth=5, zorder=3, label="Region")
+    if outline.size:
+        stretch.set_clip_path(ax.fill(*outline.T, facecolor=(BLUE, 0.06))[0])
 
 
 def _joined(curves: list[Floats]) -> Floats:

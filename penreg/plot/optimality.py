@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import cycle
 from textwrap import shorten
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from penreg.plot.style import BLUE, GREEN, GREY, INK, PALETTE, PLAIN, VERMILION,
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 MOST_TICKS = 30
 
@@ -30,7 +31,9 @@ def draw_correlations(
     ax: Axes | None,
 ) -> Axes:
     """Draw a point for each column, and the band of ±lam that holds all but the `exempt` ones."""
-    ax, size = new_axes(ax), len(coef)
+    own_figure, ax, size = ax is None, new_axes(ax), len(coef)
+    if own_figure:  # Names need room.
+        cast("Figure", ax.figure).set_size_inches(9, 5.8)
     few, place = size <= MOST_TICKS, np.arange(size)
     ax.axhspan(-lam, lam, color=BLUE, alpha=0.07, linewidth=0)
     ax.axhline(0, color=INK, linewidth=0.6)
@@ -52,7 +55,8 @@ def draw_correlations(
     if few:
         ax.vlines(place, 0, correlations, color=GREY, zorder=1)
         slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-        ax.set_xticks(place, [short(name) for name in names], **slanted, **PLAIN)
+        tilt: dict[str, Any] = slanted if size <= 20 else {"rotation": 90}
+        ax.set_xticks(place, [short(name) for name in names], **tilt, **PLAIN)
     else:
         largest = np.argsort(-np.abs(coef), kind="stable")[: min(labels, np.count_nonzero(coef))]
         _name_points(ax, np.sort(largest), correlations, names)
@@ -73,16 +77,20 @@ def _name_points(ax: Axes, columns: Indices, correlations: Floats, names: Sequen
     for side in (1, -1):
         named = columns[(correlations[columns] >= 0) == (side > 0)]
         for rank, j in enumerate(named):
-            across = (rank + 0.5) / len(named)
-            ax.annotate(
+            across = 0.12 + 0.76 * (rank + 0.5) / len(named)
+            spot = across, 0.5 + side * (0.47 - 0.055 * (rank % 3))
+            # Lines go in apart from names, so that none is drawn across another's name.
+            leader = {"arrowstyle": "-", "color": GREY, "linewidth": 0.8}
+            point = j, correlations[j]
+            ax.annotate("", point, spot, textcoords="axes fraction", arrowprops=leader, zorder=2)
+            ax.text(
+                *spot,
                 short(names[j]),
-                (j, correlations[j]),
-                xytext=(0.12 + 0.76 * across, 0.5 + side * (0.47 - 0.055 * (rank % 3))),
-                textcoords="axes fraction",
+                transform=ax.transAxes,
                 ha="center",
                 va="center",
                 color=VERMILION,
-                arrowprops={"arrowstyle": "-", "color": GREY, "linewidth": 0.8},
+                bbox={"facecolor": "white", "linewidth": 0, "pad": 1},
                 **PLAIN,
             )
 

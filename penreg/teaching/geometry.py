@@ -42,7 +42,7 @@ def plot_geometry(
     X, y, weights, offset
         As for `Model.fit`, with exactly two features.
     lam, budget, fraction
-        At most one. By default the solutions are about equally far from the origin, and at a
+        At most one. By default the solutions are equally far along their paths, and at a
         corner of the region if one of the models reaches one.
     ax
         Where to draw, with one for each model of a list; by default, a new figure.
@@ -89,9 +89,10 @@ def plot_geometry(
 
 
 def _telling_fits(sweeps: list[Sweep]) -> list[Fit]:
-    """Return fits of about the same length: just short of where the first model leaves a corner."""
+    """Return fits equally far along their paths: at most halfway, and before a corner is left."""
     paths = [list(s.path(25)) if s.model.penalty is not None else [s.fit()] for s in sweeps]
-    lengths = [np.array([np.hypot(*fit.scaled_coef) for fit in path]) for path in paths]
+    coefs = [np.array([fit.scaled_coef for fit in path]) for path in paths]
+    lengths = [np.hypot(*(coef - coef[0]).T) for coef in coefs]
     shares = [length / (length[-1] or 1.0) for length in lengths]
     corners = [
         max((s for s, f in zip(share, path, strict=True) if not f.coef.all()), default=0.0)

@@ -68,16 +68,16 @@ def plot_optimality(
     weight = np.where(band > 0, band / (fit.lam or 1.0), 1.0)
     shown = (correlations - slope) / weight
     held = (at_lower | at_upper) & ((coef != 0) | (np.abs(shown) > fit.lam))
-    ylabel = "Correlation with the " + ("residual" if model.loss.quadratic else "loss's score")
-    notes = ["less the smooth penalty's slope"] * bool(slope.any())
-    notes += ["over the L1 weight"] * (not np.allclose(weight, 1))
+    ylabel = "Correlation with the " + ("residual" if model.loss.quadratic else "score")
+    if slope.any() or not np.allclose(weight, 1):
+        ylabel += ",\nadjusted for the penalty"
     return draw_correlations(
         shown,
         coef,
         fit.feature_names,
         lam=fit.lam,
         exempt=held | (problem.shrinkage(1.0).weights(1) == 0),
-        ylabel=",\n".join([ylabel, *notes]),
+        ylabel=ylabel,
         labels=labels,
         ax=ax,
     )

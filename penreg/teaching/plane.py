@@ -31,7 +31,7 @@ def landmarks(sweep: Sweep, fit: Fit) -> Floats:
     """Return the points that a picture must hold: the fits, the region's tips, room for rings."""
     solution = fit.scaled_coef
     centre = solution if sweep.centre is None else sweep.centre.scaled_coef
-    points = np.array([solution, -solution, centre, centre + 0.6 * (centre - solution)])
+    points = np.array([solution, -solution, centre, 2 * centre - solution])
     points *= units(sweep)
     # A ball that passes through the solution ends within this distance along each axis.
     reach = 2 * np.abs(points[0]).sum()
@@ -59,10 +59,11 @@ def survey(sweep: Sweep, fit: Fit, limits: Floats) -> Landscape:
         return Field(x, y, function(points / unit).T.reshape(-1, len(y), len(x)))
 
     # Terms that only CVXPY can evaluate, and many rows, get coarser grids.
-    loss_side = int(np.clip(np.sqrt(2e6 / len(problem.y)), 41, 161))
+    entries = 4e7 if problem.loss.quadratic else 2e6
+    loss_side = int(np.clip(np.sqrt(entries / len(problem.y)), 41, 301))
     quick_loss = problem.loss.defines("value") and not problem.fixed.couplings
     loss = field(lambda b: height(problem, b), loss_side if quick_loss else 41, cusps=False)
-    side = 51 if problem.coupled.any() else 201
+    side = 81 if problem.coupled.any() else 201
     walls = [Wall(field(excess, side), equality) for excess, equality in _constraints(problem)]
     standardized = problem.spec.standardize and (unit == 1).all()
     return Landscape(
@@ -114,7 +115,7 @@ def _profiled(problem: Problem, fitted: Floats) -> Floats:
 def _ticks(low: float, high: float, count: int, through: float, cusps: bool) -> Floats:
     """Return even grid lines, with more around zero, where penalties have their corners."""
     near_zero = (high - low) * np.geomspace(1e-5, 0.2, count // 5 * cusps)
-    ticks = np.r_[np.linspace(low, high, count), through, 0, near_zero, -near_zero]
+    ticks = np.r_[np.linspace(low, high, count), through, -through, 0, near_zero, -near_zero]
     return np.unique(ticks.clip(low, high))
 
 

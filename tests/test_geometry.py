@@ -1,0 +1,194 @@
+"""What the teaching plots draw, read back from their axes and checked against formulas."""
+
+import cvxpy as cp
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from scipy.optimize import minimize_scalar
+
+import penreg as pr
+
+LASSO, RIDGE = pr.Model(pr.Squared(), pr.L1()), pr.Model(pr.Squared(), pr.L2())
+
+
+@pytest.fixture
+def two(small):
+    X, y = small
+    return X[:, :2] * [1, 3] + [5, -2], y
+
+
+def standardized(X):
+    return (X - X.mean(axis=0)) / X.std(axis=0)
+
+
+def line(ax, label):
+    points = next(line for line in ax.lines if line.get_label() == label).get_xydata()
+    return points[np.isfinite(points).all(axis=1)]
+
+
+def region(ax):
+    return np.concatenate([patch.get_xy() for patch in ax.patches])
+
+
+def correlations(ax):
+    points = np.concatenate([c.get_offsets() for c in ax.collections if c.get_label()[0] != "_"])
+    return np.asarray(points[np.argsort(points[:, 0]), 1])
+
+
+@pytest.mark.parametrize(
+    ("penalty", "formula"),
+    [
+        (pr.L1(), lambda b: np.abs(b).sum(axis=1)),
+        (pr.L2(), lambda b: (b**2).sum(axis=1)),
+        (pr.Lq(0.5), lambda b: np.sqrt(np.abs(b)).sum(axis=1)),
+        (pr.ElasticNet(0.5), lambda b: (np.abs(b) / 2 + b**2 / 4).sum(axis=1)),
+        (pr.CustomPenalty(cp.norm2).scaled(), lambda b: np.hypot(*b.T)),
+    ],
+    ids=["L1", "L2", "Lq", "net", "custom"],
+)
+def test_the_contour_touches_the_region_at_the_fit(two, penalty, formula):
+    (X, y), model = two, pr.Model(pr.Squared(), penalty)
+    ax, fit = pr.plot_geometry(model, X, y, fraction=0.5), model.fit(X, y, fraction=0.5)
+    assert line(ax, "Local solution" if fit.local else "Solution")[0] == pytest.approx(
+        fit.scaled_coef
+    )
+    assert line(ax, "Unpenalized fit")[0] == pytest.approx(np.linalg.lstsq(standardized(X), y)[0])
+    assert formula(region(ax)) == pytest.approx(fit.budget, rel=0.005)
+    assert formula(line(ax, "Loss contour")).min() == pytest.approx(fit.budget, rel=0.001)
+
+
+@pytest.mark.parametrize(
+    ("loss", "response", "formula"),
+    [
+        (pr.Squared(), lambda y: y, lambda y, eta: (y - eta) ** 2 / 2),
+        (pr.Quantile(0.8), lambda y: y, lambda y, eta: (y - eta) * (0.8 - (y < eta))),
+        (pr.Logistic(), lambda y: 1.0 * (y > 2), lambda y, eta: np.logaddexp(0, eta) - y * eta),
+        (pr.Poisson(), lambda y: np.round(np.exp(y / 3)), lambda y, eta: np.exp(eta) - y * eta),
+    ],
+    ids=["squared", "quantile", "logistic", "poisson"],
+)
+def test_contours_have_the_intercept_profiled_out(two, loss, response, formula):
+    X, y, model = two[0], response(two[1]), pr.Model(loss, pr.L1(), standardize=False)
+    given = {"fraction": 0.4, "weights": 1 + np.arange(41) % 3, "offset": np.sin(np.arange(41))}
+    ax, fit = pr.plot_geometry(model, X, y, **given), model.fit(X, y, **given)
+    for coef in line(ax, "Loss contour")[::40]:
+        eta = X @ coef + given["offset"]
+        best = minimize_scalar(
+            lambda c, eta=eta: np.average(formula(y, eta + c), weights=given["weights"])
+        )
+        assert best.fun == pytest.approx(fit.loss, abs=5e-4)
+
+
+def test_constraints_cut_the_region(two):
+    X, y = two
+    constraints = [pr.Bounds(upper=[1, np.inf]), pr.CustomConstraint(lambda b: [b[1] >= -0.2])]
+    model = pr.Model(pr.Squared(), pr.L1(), constraints=constraints)
+    outline = region(pr.plot_geometry(model, X, y, budget=2))
+    assert (outline / X.std(axis=0))[:, 0].max() == pytest.approx(1)
+    assert (outline / X.std(axis=0))[:, 1].min() == pytest.approx(-0.2)
+    assert np.abs(outline).sum(axis=1).max() == pytest.approx(2)
+
+
+def test_an_equation_leaves_a_line(two):
+    model = pr.Model(pr.Squared(), pr.L1(), constraints=[pr.Linear([1, 2], 1, 1)])
+    stretch = line(pr.plot_geometry(model, *two), "Region")
+    assert stretch / two[0].std(axis=0) @ [1, 2] == pytest.approx(1)
+
+
+def test_a_penalty_in_the_datas_units_is_drawn_in_them(two):
+    model = pr.Model(pr.Squared(), pr.L1().raw())
+    ax = pr.plot_geometry(model, *two, budget=1)
+    assert line(ax, "Solution")[0] == pytest.approx(model.fit(*two, budget=1).coef)
+    assert np.abs(region(ax)).sum(axis=1) == pytest.approx(1)
+
+
+def test_by_default_the_lasso_is_at_a_corner_and_ridge_is_not(diabetes):
+    left, right = pr.plot_geometry([LASSO, RIDGE], diabetes[0][["bmi", "tc"]], diabetes[1])
+    assert np.count_nonzero(line(left, "Solution")) == 1
+    assert np.count_nonzero(line(right, "Solution")) == 2
+    assert left.get_xlim() == right.get_xlim()
+
+
+@pytest.mark.parametrize("target", [{"budget": 0}, {"budget": 100}, {"lam": 0}, {"lam": 100}])
+def test_the_ends_of_the_path_are_drawn_on_given_axes(two, target):
+    (X, y), ax = two, plt.subplot()
+    assert pr.plot_geometry(LASSO, sparse.csr_array(X), y, ax=ax, **target) is ax
+    assert line(ax, "Solution")[0] == pytest.approx(LASSO.fit(X, y, **target).scaled_coef)
+
+
+def test_separated_classes_have_no_unpenalized_fit(two):
+    X = two[0]
+    ax = pr.plot_geometry(pr.Model(pr.Logistic(), pr.L1()), X, X[:, 0] > 5)
+    assert ax.get_legend_handles_labels()[1] == ["Region", "Loss contour", "Solution"]
+
+
+def test_names_stay_text(two):
+    names = [r"$\nonsense$", "<b>x</b>"]
+    frame = pd.DataFrame(two[0], columns=names).assign(y=two[1])
+    geometry = pr.plot_geometry(LASSO, frame, "y")
+    optimality = pr.plot_optimality(LASSO, frame, "y", lam=1)
+    for ax in (geometry, optimality):
+        ax.figure.canvas.draw()  # Would raise if the first name were read as maths.
+    assert geometry.get_xlabel().startswith(names[0])
+    assert [tick.get_text() for tick in optimality.get_xticklabels()] == names
+
+
+def test_correlations_are_those_of_the_residual_on_many_columns():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(50, 10_000))
+    y = 2 * X[:, 3] + rng.normal(size=50)
+    ax, fit = pr.plot_optimality(LASSO, X, y, lam=0.3, labels=4), LASSO.fit(X, y, lam=0.3)
+    assert correlations(ax) == pytest.approx(standardized(X).T @ (y - fit.predict(X)) / 50)
+    largest = np.argsort(-np.abs(fit.scaled_coef))[:4]
+    assert {text.get_text() for text in ax.texts} == {"", "+λ", "−λ", *(f"x{j}" for j in largest)}
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        pr.Model(pr.Squared(), pr.ElasticNet(0.7)),
+        pr.Model(pr.Huber(1), pr.AdaptiveL1()),
+        pr.Model(pr.Absolute(), pr.L1()),
+        pr.Model(pr.Quantile(0.3), pr.L1(), intercept=False),
+        pr.Model(pr.CustomLoss(lambda y, eta: cp.abs(y - eta)), pr.L1()),
+    ],
+    ids=["net", "adaptive", "lad", "quantile", "custom"],
+)
+def test_used_columns_are_on_the_band_and_others_within(small, model):
+    shown = correlations(pr.plot_optimality(model, *small, lam=0.15))
+    coef = model.fit(*small, lam=0.15).coef
+    assert 0 < np.count_nonzero(coef) < 6
+    assert shown[coef != 0] == pytest.approx(0.15 * np.sign(coef[coef != 0]), abs=1e-5)
+    assert np.abs(shown).max() <= 0.15 + 1e-5
+
+
+def test_thresholds_match_their_formulas():
+    penalties = [pr.L1(), pr.L2(), pr.Lq(0.5), pr.AdaptiveL1()]
+    ax = pr.plot_thresholds(penalties, lam=0.7)
+    lasso, ridge, root, garrote = (line(ax, repr(penalty)).T for penalty in penalties)
+    z, trials = lasso[0], np.linspace(-3, 3, 6001)[:, None]
+    assert lasso[1] == pytest.approx(np.sign(z) * np.maximum(np.abs(z) - 0.7, 0))
+    assert ridge[1] == pytest.approx(z / 2.4)
+    assert garrote[1] == pytest.approx(z * (1 - 0.7 / np.maximum(z**2, 0.7)))
+    objective = (z - trials) ** 2 / 2 + 0.7 * np.sqrt(np.abs(trials))
+    assert root[1] == pytest.approx(trials[objective.argmin(axis=0), 0], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda X, y: pr.plot_geometry(LASSO, X, y), "exactly two features, but X has 6"),
+        (lambda X, y: pr.plot_geometry([], X, y), "models is empty"),
+        (lambda X, y: pr.plot_geometry(pr.L1(), X, y), "must be a Model"),
+        (lambda X, y: pr.plot_geometry(LASSO, X[:, :2], y, lam=1, budget=1), "exactly one"),
+        (lambda X, y: pr.plot_geometry([LASSO] * 2, X[:, :2], y, ax=plt.gca()), "for each model"),
+        (lambda X, y: pr.plot_optimality(RIDGE, X, y, lam=1), "an L1 term"),
+        (lambda X, y: pr.plot_thresholds(pr.L1), "Call it"),
+        (lambda X, y: pr.plot_thresholds(lam=-1), "lam"),
+    ],
+)
+def test_bad_arguments_are_named(small, call, message):
+    with pytest.raises(ValueError, match=message):
+        call(*small)
