@@ -33,7 +33,7 @@ LABELS = pd.Series(np.where(Y + 2 * rng.standard_normal(80) > 0, "yes", "no"))
 @parametrize_with_checks(
     [
         PenalizedRegressor(),
-        PenalizedRegressor(pr.Huber(1.0), pr.ElasticNet(0.5), budget=1.0),
+        PenalizedRegressor(pr.Huber(1.0), pr.ElasticNet(0.5), budget=5.0),
         PenalizedClassifier(),
         PenalizedRegressorCV(points=10),
         PenalizedClassifierCV(points=5, cv=3),

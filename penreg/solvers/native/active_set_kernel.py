@@ -379,7 +379,7 @@ def trace(
     work, size = state.work, state.counts[SIZE]
     for j in range(size):
         work[ROOT, j] = np.sqrt(max(state.gram[j, j], 0.0))
-        work[FAINT, j] = min(tiny * state.terms[L2, j], 1e-7 * state.gram[j, j])
+        work[FAINT, j] = min(tiny * state.terms[L2, j], 1e-5 * state.gram[j, j])
     lam = old_lam = used = old_used = 0.0
     for point in range(len(targets)):
         linear = linears[min(point, len(linears) - 1)]

@@ -158,7 +158,7 @@ class NativePath(Solver):
         problem, coefs = self.problem, fitted.coefs
         free = (coefs != 0) & (problem.lower[columns] < coefs) & (coefs < problem.upper[columns])
         held = ~(free & problem.penalty.support[columns]).any(axis=1)
-        for point in np.flatnonzero(held & (fitted.lams > 0) & (fitted.lams < self.top())):
+        for point in np.flatnonzero(held & (fitted.lams > 0) & (fitted.lams < self.top())).tolist():
             coef, eta = (
                 np.zeros(len(problem.origin)),
                 problem.predictor(block, *fitted.take(point)[:2]),

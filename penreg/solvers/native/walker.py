@@ -88,9 +88,9 @@ class Walker:
             self._rewind()
         if np.isinf(self._lam):  # A ridge-like path has no top; start where the fit is small.
             self._lam = max(problem.balanced_lam, 0.0 if by_budget else targets[0])
-        # As lambda nears 0, a curved penalty's last say in the fit drowns in round-off sooner.
+        # Near 0 a curved penalty drowns in round-off, so its last stretch is extrapolated.
         curved = bool(problem.penalty.shrinkage.curved)
-        tiny = 1e-8 * min(top, problem.balanced_lam) if curved else 1e-10 * top
+        tiny = 1e-5 * min(top, problem.balanced_lam) if curved else 1e-10 * top
         tiny = tiny if tiny < np.inf else 1e-10 * problem.balanced_lam
         accuracy = 0.5 * problem.spec.tol * problem.loss_unit
         legs, names, stride = [], [], _STRIDE
