@@ -92,7 +92,7 @@ def side_by_side(count: int) -> np.ndarray:
 
     columns = 2 if count == 4 else min(count, 3)
     rows = -(-count // columns)
-    figure = plt.figure(figsize=(5.2 * columns, 5.9 * rows), layout="constrained")
+    figure = plt.figure(figsize=(5.2 * columns, 6.4 * rows), layout="constrained")
     return np.array([figure.add_subplot(rows, columns, i + 1) for i in range(count)])
 
 

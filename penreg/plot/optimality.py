@@ -47,8 +47,8 @@ def draw_correlations(
     ]
     for kind, chosen, colour, marker, area in kinds:
         if chosen.any():
-            style = {"color": colour, "linewidth": 0, "label": f"{kind} ({chosen.sum():,})"}
-            ax.scatter(place[chosen], correlations[chosen], area, marker=marker, zorder=3, **style)
+            x, y, label = place[chosen], correlations[chosen], f"{kind} ({chosen.sum():,})"
+            ax.scatter(x, y, area, colour, marker=marker, linewidth=0, zorder=3, label=label)
 
     reach = max(lam, np.abs(correlations).max()) or 1.0
     ax.set_ylim(np.array([-reach, reach]) * (1.2 if few else 1.75))

@@ -54,7 +54,7 @@ def survey(sweep: Sweep, fit: Fit, limits: Floats) -> Landscape:
     centre = None if sweep.centre is None else sweep.centre.scaled_coef * unit
 
     def field(function: Callable[[Floats], Floats], side: int, cusps: bool = True) -> Field:
-        x, y = (_ticks(*limits[j], side, solution[j], cusps) for j in _BOTH)
+        x, y = (_ticks(limits[j], side, solution[j], cusps) for j in _BOTH)
         points = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
         return Field(x, y, function(points / unit).T.reshape(-1, len(y), len(x)))
 
@@ -112,8 +112,9 @@ def _profiled(problem: Problem, fitted: Floats) -> Floats:
     return least
 
 
-def _ticks(low: float, high: float, count: int, through: float, cusps: bool) -> Floats:
+def _ticks(limits: Floats, count: int, through: float, cusps: bool) -> Floats:
     """Return even grid lines, with more around zero, where penalties have their corners."""
+    low, high = limits + np.ptp(limits) * np.array([-0.02, 0.02])  # Cut edges stay out of sight.
     near_zero = (high - low) * np.geomspace(1e-5, 0.2, count // 5 * cusps)
     ticks = np.r_[np.linspace(low, high, count), through, -through, 0, near_zero, -near_zero]
     return np.unique(ticks.clip(low, high))
