@@ -31,6 +31,9 @@ from penreg.terms.penalty import Penalty
 
 if TYPE_CHECKING:
     from penreg.compiled import Compiled
+    from penreg.inference.bayes.posterior import Posterior
+    from penreg.inference.bayes.prior import GammaPrior
+    from penreg.inference.bayes.sample import bayesian_lasso
     from penreg.inference.bootstrap import Bootstrap, bootstrap
     from penreg.inference.selective import SelectiveInference, selective_inference
     from penreg.subsets.result import SubsetFit
@@ -64,6 +67,7 @@ __all__ = [
     "Explorer",
     "Fit",
     "Fused",
+    "GammaPrior",
     "GeneralizedL1",
     "GroupL1",
     "Huber",
@@ -78,6 +82,7 @@ __all__ = [
     "Penalty",
     "PenregError",
     "Poisson",
+    "Posterior",
     "Quantile",
     "Selection",
     "SelectiveInference",
@@ -89,6 +94,7 @@ __all__ = [
     "UnsupportedError",
     "WeightedL1",
     "backward",
+    "bayesian_lasso",
     "best_subset",
     "bootstrap",
     "check_term",
@@ -105,6 +111,9 @@ __all__ = [
 
 # Names whose modules load a heavy library, and so are imported on first use.
 _LAZY = {
+    "bayesian_lasso": "penreg.inference.bayes.sample",
+    "GammaPrior": "penreg.inference.bayes.prior",
+    "Posterior": "penreg.inference.bayes.posterior",
     "Bootstrap": "penreg.inference.bootstrap",
     "bootstrap": "penreg.inference.bootstrap",
     "SelectiveInference": "penreg.inference.selective",

@@ -1,0 +1,1 @@
+"""How sure a fit is: posteriors, selective intervals and the bootstrap."""

@@ -1,0 +1,174 @@
+"""Refit any model to resampled data: standard errors, intervals and selection frequencies."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.data.checks import as_count
+from penreg.data.dataset import read_dataset
+from penreg.errors import InputError, UnsupportedError
+from penreg.inference.estimates import Estimates, as_share
+from penreg.inference.refits import Refits
+from penreg.inference.resampling import Pairs, Residuals, why_not_residuals
+from penreg.model import Model, _require
+from penreg.parallel import choose_jobs
+from penreg.results.summary import Summary
+from penreg.tracer import Grid, Tracer
+
+_SCHEMES = {
+    "residual": "residuals, around the thresholded fit",
+    "wild": "residuals with random signs, around the thresholded fit",
+    "pairs": "pairs (rows drawn with replacement)",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bootstrap(Estimates):
+    """A fit, and how it varies over resamples. Arrays have an entry for each feature.
+
+    Attributes
+    ----------
+    estimate, standard_error
+        The fit's coefficient, and the standard deviation of the resamples'.
+    lower, upper
+        For "pairs", quantiles of the resamples' coefficients. Otherwise the estimate less the
+        quantiles of the resamples' errors, which undoes shrinkage and so may exclude the estimate.
+    frequency
+        The share of the resamples in which the coefficient is not zero.
+    scheme
+        "residual", "wild" or "pairs".
+    intercepts
+        The intercept of each resample.
+    redrawn
+        How many resamples had no fit, as when a class vanished, and were drawn again.
+    """
+
+    frequency: Floats
+    scheme: str
+    intercepts: Floats
+    redrawn: int
+    _used_coefs: Floats
+    _notes: list[str]
+
+    @cached_property
+    def coefs(self) -> Floats:
+        """The resamples' coefficients, draws x features."""
+        coefs = np.zeros((len(self.intercepts), len(self.estimate)))
+        coefs[:, self.frequency > 0] = self._used_coefs
+        return coefs
+
+    def summary(self) -> Summary:
+        """Return a report with the most often selected features first."""
+        facts: dict[str, Any] = {"resamples": f"{len(self.intercepts)} of {_SCHEMES[self.scheme]}"}
+        if self.fit._origin.spec.penalty is not None:
+            facts = {"lambda": self.fit.lam, "budget": self.fit.budget} | facts
+        notes = list(self._notes)
+        if self.redrawn:
+            notes.append(f"{self.redrawn} resamples had no fit, and were drawn again.")
+        if never := len(self.estimate) - len(self._ranking()):
+            notes.append(f"{never} features were never selected, which does not show them to be 0.")
+        return self._report("Bootstrap", facts, notes)
+
+    def _table(self) -> dict[str, Floats]:
+        names = "estimate", "standard_error", "lower", "upper", "frequency"
+        return {name: getattr(self, name) for name in names}
+
+    def _ranking(self) -> Indices:
+        order = np.lexsort((-np.abs(self.fit.scaled_coef), -self.frequency))
+        return order[(self.frequency[order] > 0) | (self.estimate[order] != 0)]
+
+
+def bootstrap(
+    model: Model,
+    X: Any,
+    y: Any,
+    *,
+    lam: float | None = None,
+    budget: float | None = None,
+    fraction: float | None = None,
+    draws: int = 1000,
+    level: float = 0.95,
+    scheme: Literal["auto", "residual", "wild", "pairs"] = "auto",
+    seed: int = 0,
+    n_jobs: int | None = None,
+    weights: Any = None,
+    offset: Any = None,
+) -> Bootstrap:
+    """Refit a model to `draws` resamples, at one lambda or budget.
+
+    Whatever a fit learns from data, such as adaptive weights, is learned again in each resample.
+
+    Parameters
+    ----------
+    lam, budget, fraction
+        As for `Model.fit`. A fraction is turned into a budget once, on the data as given.
+    level
+        The nominal coverage of each interval.
+    scheme
+        "residual" is the thresholded residual bootstrap, which is consistent for the lasso even
+        at coefficients of zero. "wild" is its version for errors of unequal variance. "pairs"
+        resamples rows, and suits any model. "auto" is "residual" for squared loss with an L1 term
+        where that applies, and otherwise "pairs".
+    seed, n_jobs
+        The result depends on the seed, and never on the number of workers.
+    """
+    _require(model, Model, "model", "a Model, such as Model(Squared(), L1())")
+    name, value = model._target(lam, budget, fraction)
+    draws, seed = as_count(draws, "draws", minimum=2), as_count(seed, "seed", minimum=0)
+    level = as_share(level, "level")
+    if scheme not in ("auto", *_SCHEMES):
+        raise InputError(f'scheme must be "auto", "residual", "wild" or "pairs"; got {scheme!r}.')
+    choose_jobs(n_jobs, 0.0, threads=True)
+    data = read_dataset(
+        X, y, weights=weights, offset=offset, drop_first=True, response=model.loss.response
+    )[0]
+    tracer = Tracer(model, data, condense=False)
+    target = np.array([tracer.budget_of(value) if name == "fraction" else value])
+    grid = Grid(lams=target) if name == "lam" else Grid(budgets=target)
+    fit, problem = tracer.path(grid)[0], tracer.problem
+
+    obstacle, notes = why_not_residuals(fit, problem, name != "lam"), []
+    if obstacle and scheme in ("residual", "wild"):
+        raise UnsupportedError(f'scheme="{scheme}" does not apply: {obstacle}. Use "pairs".')
+    if scheme == "auto":
+        scheme = "pairs" if obstacle or not problem.shrinkage(1.0).weights(1).any() else "residual"
+        notes += [f"Rows were resampled, since {obstacle}."] * bool(obstacle)
+    if scheme != "pairs":
+        notes.append("The intervals undo the shrinkage, but are too short for weak effects.")
+    elif not model.unpenalized:
+        notes.append("The intervals are for the shrunk coefficients, and are not consistent at 0.")
+    source = (
+        Pairs(data) if scheme == "pairs" else Residuals.around(fit, problem, data, scheme == "wild")
+    )
+
+    results = Refits(model, grid, source, seed).run(draws, n_jobs, tracer.threads)
+    used = np.unique(np.concatenate([result.columns for result in results]))
+    coefs = np.zeros((draws, len(used)))
+    for row, result in zip(coefs, results, strict=True):
+        row[np.searchsorted(used, result.columns)] = result.coef
+    spread, frequency, lower, upper = statistics = np.zeros((4, len(fit.coef)))
+    tails = np.quantile(coefs, [(1 - level) / 2, (1 + level) / 2], axis=0)
+    statistics[:, used] = coefs.std(axis=0, ddof=1), (coefs != 0).mean(axis=0), *tails
+    if isinstance(source, Residuals):  # coef* - centre stands in for coef - truth.
+        lower, upper = fit.coef - (upper - source.centre), fit.coef - (lower - source.centre)
+    return Bootstrap(
+        fit=fit,
+        columns=np.arange(len(fit.coef)),
+        estimate=fit.coef,
+        standard_error=spread,
+        lower=lower,
+        upper=upper,
+        level=level,
+        _scale=problem.design.scale,
+        frequency=frequency,
+        scheme=scheme,
+        intercepts=np.array([result.intercept for result in results]),
+        redrawn=sum(result.redrawn for result in results),
+        _used_coefs=coefs,
+        _notes=notes,
+    )

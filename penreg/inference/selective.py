@@ -1,0 +1,243 @@
+"""Intervals and p-values that allow for the lasso's having chosen the columns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+from penreg.arrays import Floats, Indices
+from penreg.data.checks import as_count, as_number
+from penreg.data.dataset import Dataset, read_dataset
+from penreg.errors import InputError, UnsupportedError
+from penreg.inference import truncated_normal
+from penreg.inference.estimates import Estimates, as_share
+from penreg.inference.least_squares import Refit, estimate_sigma, free_columns, tuned_fit
+from penreg.model import Model, _require
+from penreg.problem import Problem
+from penreg.results.fit import Fit
+from penreg.results.summary import Summary
+from penreg.terms.context import Pilot
+from penreg.tracer import Grid, Tracer
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SelectiveInference(Estimates):
+    """Inference on the coefficients of the regression on the selected columns alone.
+
+    Attributes
+    ----------
+    fit, columns
+        The lasso that selected, and the positions of its selected and free columns.
+    estimate, standard_error
+        Of least squares on those columns. The standard error takes no account of selection.
+    lower, upper, p_value
+        The interval, and the two-sided p-value for a coefficient of zero.
+    sigma
+        The errors' standard deviation, given or estimated.
+    held_out
+        After a split, the rows that gave the estimates and had no part in `fit`; else None.
+    """
+
+    p_value: Floats
+    sigma: float
+    held_out: Indices | None
+    _sigma_source: str
+
+    def summary(self) -> Summary:
+        """Return a report with the smallest p-values first."""
+        facts = {"lambda": self.fit.lam, "sigma": f"{self.sigma:.6g} ({self._sigma_source})"}
+        notes = ["Each coefficient is that of the regression on the selected columns alone."]
+        if self.held_out is None:
+            title = "Selective inference, given the selected columns and their signs"
+            notes.append('Lambda must not have been chosen from y. If it was, use lam="cv".')
+        else:
+            title = "Selective inference, by sample splitting"
+            facts["held out"] = f"{len(self.held_out)} further rows, which give the estimates"
+        if np.isnan(self.estimate).any():
+            notes.append("nan marks a column that is constant or collinear in the rows held out.")
+        return self._report(title, facts, notes if len(self.columns) else ["Nothing was selected."])
+
+    def _table(self) -> dict[str, Floats]:
+        return {name: getattr(self, name) for name in ("estimate", "lower", "upper", "p_value")}
+
+    def _ranking(self) -> Indices:
+        return np.argsort(self.p_value, kind="stable")
+
+
+def selective_inference(
+    model: Model,
+    X: Any,
+    y: Any,
+    *,
+    lam: float | Literal["cv"],
+    sigma: float | None = None,
+    level: float = 0.95,
+    holdout: float = 0.5,
+    seed: int = 0,
+    weights: Any = None,
+    offset: Any = None,
+) -> SelectiveInference:
+    """Return intervals and p-values for the columns that a lasso selects.
+
+    With y ~ N(mu, sigma² I) and selected columns E, the targets are (X_E'X_E)⁻¹ X_E' mu. Given E
+    and the lasso's signs, each least-squares estimate is a normal truncated to a known window
+    (Lee, Sun, Sun and Taylor, 2016), and inverting its distribution gives an exact interval.
+
+    Parameters
+    ----------
+    model
+        A multiple of `Squared`, with `L1` or `WeightedL1`.
+    lam
+        A number chosen without looking at y, or "cv" to split the rows: one part cross-validates
+        and selects, and the other gives ordinary least-squares intervals.
+    sigma
+        The errors' standard deviation. By default it is estimated.
+    level
+        The coverage of each interval.
+    holdout
+        With ``lam="cv"``, the share of the rows that is kept for the intervals.
+    seed
+        Seeds the split and the folds.
+    weights
+        Precisions: row i has variance sigma² mean(w) / w_i. Rows of weight zero are dropped.
+    """
+    _require(model, Model, "model", "a Model, such as Model(Squared(), L1())")
+    level, holdout = as_share(level, "level"), as_share(holdout, "holdout")
+    seed = as_count(seed, "seed", minimum=0)
+    sigma = None if sigma is None else as_number(sigma, "sigma", positive=True)
+    if isinstance(lam, str) and lam != "cv":
+        raise InputError(f'lam must be a number or "cv"; got {lam!r}.')
+    if not model.loss.quadratic:
+        raise _refusal(f"with {model.loss!r} the selection is not a linear condition on y")
+    data = read_dataset(X, y, weights=weights, offset=offset, drop_first=True)[0]
+    problem = _lasso_problem(model, data)
+    if isinstance(lam, str):
+        return _by_splitting(model, data, sigma, level, holdout, seed)
+    return _by_conditioning(problem, data, as_number(lam, "lam"), sigma, level, seed)
+
+
+def _by_conditioning(
+    problem: Problem, data: Dataset, lam: float, sigma: float | None, level: float, seed: int
+) -> SelectiveInference:
+    fit = Tracer(problem.spec, data).path(Grid(lams=np.array([lam])))[0]
+    columns = _selected(problem, fit)
+    refit = Refit.of(problem, columns)
+    if not refit.identified.all():
+        names = [data.schema.names[j] for j in columns[~refit.identified][:5]]
+        raise InputError(
+            f"Selected columns are collinear, among them {names}, so their coefficients are not "
+            "determined. Drop one of them, or raise lam."
+        )
+    source = "given"
+    if sigma is None:
+        sigma, source = estimate_sigma(data, problem.spec.intercept, seed)
+    errors = _standard_errors(refit, sigma)
+    signed = problem.shrinkage(lam).weights(1)[columns] > 0
+    # How fast each lasso coefficient moves as each estimate rises by one standard error.
+    slopes = refit.covariance[signed] / np.diag(refit.covariance) * errors
+    windows = _windows(fit.scaled_coef[columns][signed], slopes)
+    tests = list(zip(refit.coef / errors, *windows, strict=True))
+    ends = np.reshape([truncated_normal.interval(*test, level) for test in tests], (-1, 2))
+    p_values = np.array([truncated_normal.p_value(*test) for test in tests])
+    scale = problem.design.scale[columns]
+    estimate, errors = refit.coef / scale, errors / scale
+    lower, upper = ends.T * errors
+    return SelectiveInference(
+        fit, columns, estimate, errors, lower, upper, level, scale, p_values, sigma, None, source
+    )
+
+
+def _windows(lasso: Floats, slopes: Floats) -> tuple[Floats, Floats]:
+    """Return how far each estimate can fall, and rise, before a lasso coefficient reaches zero.
+
+    Moving y within the span of the selected columns leaves the lasso's residual as it is, so the
+    conditions on the other columns never bind.
+    """
+    rates = slopes / lasso[:, None]
+    with np.errstate(divide="ignore"):
+        below, above = (1 / np.abs(r.max(axis=0, initial=0.0)) for r in (rates, -rates))
+    return below, above
+
+
+def _by_splitting(
+    model: Model, data: Dataset, sigma: float | None, level: float, holdout: float, seed: int
+) -> SelectiveInference:
+    rows = np.random.default_rng(seed).permutation(np.flatnonzero(data.weights))
+    held_out, selecting = map(np.sort, np.split(rows, [round(holdout * len(rows))]))
+    if min(len(held_out), len(selecting)) < 3:
+        raise InputError(
+            f"holdout={holdout:g} splits the rows into {len(selecting)} and {len(held_out)}, but "
+            "each part needs at least 3. Change holdout, or give lam as a number."
+        )
+    first, second = data.keeping(selecting), data.keeping(held_out)
+    fit = tuned_fit(model, first, len(held_out) // 2, seed)
+    columns, problem = _selected(_lasso_problem(model, first), fit), _lasso_problem(model, second)
+    refit = Refit.of(problem, columns)
+    if sigma is not None:
+        # Sigma belongs to the mean weight of all rows, and the refit's to that of its own.
+        noise = sigma * np.sqrt(data.weights[rows].mean() / data.weights[held_out].mean())
+        freedom, source = np.inf, "given"
+    elif refit.freedom > 0:
+        noise = sigma = refit.sigma
+        freedom, source = refit.freedom, "the rows held out"
+    else:
+        raise InputError(
+            f"The {len(held_out)} rows held out are too few for {len(columns)} free columns. "
+            "Raise holdout, or penalize more columns."
+        )
+    scale, known = problem.design.scale[columns], refit.identified
+    estimate = np.where(known, refit.coef / scale, np.nan)
+    errors = np.where(known, _standard_errors(refit, noise) / scale, np.inf)
+    middle, reach = np.nan_to_num(estimate), errors * stdtrit(freedom, (1 + level) / 2)
+    lower, upper, p = middle - reach, middle + reach, 2 * stdtr(freedom, -np.abs(middle / errors))
+    return SelectiveInference(
+        fit, columns, estimate, errors, lower, upper, level, scale, p, sigma, held_out, source
+    )
+
+
+def _selected(problem: Problem, fit: Fit) -> Indices:
+    return np.flatnonzero((fit.coef != 0) | free_columns(problem))
+
+
+def _standard_errors(refit: Refit, sigma: float) -> Floats:
+    if sigma == 0 and len(refit.coef):
+        raise InputError("The columns fit y exactly, so sigma can't be estimated. Give sigma.")
+    return sigma * np.sqrt(np.diag(refit.covariance))
+
+
+def _lasso_problem(model: Model, data: Dataset) -> Problem:
+    """Place the model on the data, and refuse it unless it is a lasso with given weights."""
+    if model.penalty is None:
+        raise _refusal("this model has no penalty to select with")
+    if model.constraints:
+        raise _refusal("constraints change the conditions under which a column is selected")
+    problem = Problem.build(model, data, _NoPilot())
+    for term, placed in ((model.penalty, problem.penalty), (model.fixed, problem.fixed)):
+        others = (weights.any() for q, weights in placed.shrinkage.powers.items() if q != 1)
+        if placed.couplings or placed.shrinkage.groups is not None or any(others):
+            raise _refusal(f"{term!r} selects by other conditions than a weighted L1 norm does")
+    return problem
+
+
+class _NoPilot(Pilot):
+    """Refuses any term that would learn from y."""
+
+    rows = 0
+
+    @property
+    def coef(self) -> Floats:
+        raise _refusal("this penalty learns its weights from y, which the theory leaves out")
+
+    @property
+    def residual_scale(self) -> float:
+        return float(self.coef[0])
+
+
+def _refusal(reason: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"Selective inference covers Squared loss with L1 or WeightedL1, but {reason}. "
+        "Use bootstrap, which takes any model."
+    )
