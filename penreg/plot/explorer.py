@@ -169,7 +169,8 @@ def _padded(values: Floats) -> list[float]:
 def _line(
     name: str, points: Floats, panel: int, colour: str, width: float, dash: str = "solid"
 ) -> dict[str, Any]:
-    style = {"color": colour, "width": width, "dash": dash}
+    # Plotly would otherwise drop points, and blunt the corners that the picture is about.
+    style = {"color": colour, "width": width, "dash": dash, "simplify": False}
     return _trace(name, points, panel) | {"mode": "lines", "line": style, "hoverinfo": "skip"}
 
 
