@@ -154,3 +154,10 @@ def test_a_budget_spent_on_bounds_reports_the_least_multiplier(solver):
     fit = model.fit(X, X @ [5, 0.5, -0.2], budget=1)
     assert_allclose(fit.coef, [1, 0, 0], atol=1e-9)
     assert fit.lam == pytest.approx(0.5, rel=1e-4)
+
+
+def test_logistic_ridge_at_budget_zero_is_the_null_fit():
+    X, y = hard_data(1, 80, 2, "plain")
+    fit = pr.Model(pr.Logistic(), pr.L2(), solver="native").fit(X, y > 0, budget=0)
+    assert (fit.lam, fit.coef.any()) == (np.inf, False)
+    assert fit.predict(X[:1]) == pytest.approx(np.mean(y > 0))

@@ -129,7 +129,7 @@ class NativePath(Solver):
             eta = problem.predictor(block, coefs[chunk], fitted.intercepts[chunk])
             losses[chunk] = problem.mean_loss(eta)
             point = shrinkage, coefs[chunk], eta, problem.dual(eta)
-            gaps[chunk] = moving[chunk] * relative_gaps(problem, columns, block, *point)
+            gaps[chunk] = np.where(moving[chunk], relative_gaps(problem, columns, block, *point), 0)
         if budgets is not None:
             unspent = budgets - problem.penalty.value(columns, coefs)
             waste = lams * np.abs(unspent) / problem.loss_unit
