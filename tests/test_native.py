@@ -161,3 +161,10 @@ def test_logistic_ridge_at_budget_zero_is_the_null_fit():
     fit = pr.Model(pr.Logistic(), pr.L2(), solver="native").fit(X, y > 0, budget=0)
     assert (fit.lam, fit.coef.any()) == (np.inf, False)
     assert fit.predict(X[:1]) == pytest.approx(np.mean(y > 0))
+
+
+def test_huber_with_groups_converges_on_tall_data():
+    X, y = hard_data(2, 1500, 20, "plain")
+    model = pr.Model(pr.Huber(0.5), pr.GroupL1(np.arange(20) // 5), solver="native")
+    path = model.path(X, y, points=12)
+    assert_allclose(path[-1].coef, pr.Model(pr.Huber(0.5)).fit(X, y).coef, atol=1e-3)

@@ -46,6 +46,7 @@ class Reweighting(Fitter):
         self._largest_batch = int(np.clip(_ENTRIES_AT_ONCE // len(problem.y), 2, 32))
         self._batch_size, self._stride = min(self._largest_batch, 16), 0.4
         self._modelled = False
+        self._tails = problem.loss_unit * (problem.loss.robust or not problem.loss.has_conjugate)
         self._eta_size = problem.eta_unit + float(np.abs(problem.offset) @ problem.weights)
 
     def fit(self, working: WorkingSet, start: Fitted, leg: Leg) -> tuple[Fitted, int]:
@@ -145,7 +146,9 @@ class Reweighting(Fitter):
                 proposals, moves = proposals[going], moves[going]
             if step == 0:
                 self._reweight(now.eta[len(left) // 2], shared=patience > 1)
-            accuracy = leg.accuracy * float(np.clip(0.003 * errors[going].min(), 0.1, 1e3))
+            # Where the gap is first-order in the loss, an iterative engine must aim that much finer.
+            finest = 0.1 * self._effort(now, gradient) if self._tails else 0.1
+            accuracy = leg.accuracy * float(np.clip(0.03 * errors[going].min(), 1, 1e4)) * finest
             proposal, _ = self._propose(
                 now, theta, gradient, leg._replace(targets=now.targets, accuracy=accuracy)
             )
@@ -216,17 +219,14 @@ class Reweighting(Fitter):
         """Return each point's distance from optimality, over what the leg's accuracy allows."""
         problem, squares, coefs, lams = self.problem, self._squares, now.x[:, :-2], now.x[:, -1]
         shrinkage = squares.fixed + squares.penalty.times(lams[:, None])
-        unit, tails = (
-            problem.loss_unit,
-            problem.loss_unit * (problem.loss.robust or not problem.loss.has_conjugate),
-        )
+        unit = problem.loss_unit
         # Round-off in eta reaches the gradient through the curvature, which may be far the larger.
         noise = max(
             1.0, float(self._model.weights.sum()) * self._eta_size * problem.eta_unit / unit
         )
         units, share = problem.gradient_units[self._working.columns], leg.accuracy / unit
         errors = optimality_error(
-            shrinkage, squares, coefs, gradient, noise * units, leg.accuracy, unit, tails
+            shrinkage, squares, coefs, gradient, noise * units, leg.accuracy, unit, self._tails
         )
         if problem.spec.intercept:
             typical = np.maximum((np.abs(gradient) / units).max(axis=1, initial=0.0), 1e-2)
@@ -239,6 +239,11 @@ class Reweighting(Fitter):
             )
             errors = np.maximum(errors, waste)
         return errors
+
+    def _effort(self, now: _Batch, gradient: Floats) -> float:
+        """Return the least g'b of the points, as a share of the null loss."""
+        efforts = np.abs(np.einsum("ij,ij->i", gradient, now.x[:, :-2]))
+        return float(np.clip(efforts.min() / self.problem.loss_unit, 1e-6, 1.0))
 
     def _predictor(self, x: Floats) -> Floats:
         return self.problem.predictor(self._working.block, x[:, :-2], x[:, -2])
