@@ -4,9 +4,11 @@ import sys
 import threading
 import time
 import warnings
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, TypeVar
 
 from penreg.errors import InputError
@@ -71,23 +73,19 @@ def run_tasks(
         stack.callback(signal.set)
         if threads:
             stack.enter_context(own_threads())
-        shared: Any = task
+        call: list[Any] = [task]
         client = getattr(joblib.parallel.get_active_backend()[0], "client", None)
         if client is not None and not local:
-            # The task holds the data. As one future it reaches each worker once, and unlike
-            # scattered data it is not lost with a worker.
-            import cloudpickle
-
-            with quiet_about_large_graphs():
-                shared = client.submit(cloudpickle.loads, cloudpickle.dumps(task), pure=False)
-            stack.callback(shared.cancel)
+            if isinstance(task, partial):  # Rounds of one job differ only in small arguments.
+                call = [partial(task.func, **task.keywords), *task.args]
+            call = [_on_workers(client, part) for part in call]
         pool = joblib.Parallel(
             n_jobs,
             prefer="threads" if threads else "processes",
             require="sharedmem" if local else None,
             return_as="generator",
         )
-        calls = (joblib.delayed(_run_task)(shared, item, signal) for item in items)
+        calls = (joblib.delayed(_run_task)(signal, *call, item) for item in items)
         return _collect(pool(calls), len(items), label)
 
 
@@ -105,11 +103,27 @@ class _Signal(threading.Event):
         return _Signal, ()
 
 
-def _run_task(task: Callable[[Item], Result], item: Item, signal: _Signal) -> Result:
+def _on_workers(client: Any, value: Any) -> Any:
+    """Return a future for an object, so that it reaches each worker once while the object lives.
+
+    Unlike scattered data, a future is not lost with a worker. Dask names it by its content, so
+    an object that has changed is sent again.
+    """
+    import cloudpickle
+
+    if not type(value).__weakrefoffset__:  # A number or the like travels with each task.
+        return value
+    with quiet_about_large_graphs():
+        future = client.submit(cloudpickle.loads, cloudpickle.dumps(value))
+    weakref.finalize(value, lambda: future)  # Dask frees the data with their last future.
+    return future
+
+
+def _run_task(signal: _Signal, task: Callable[..., Result], *arguments: Any) -> Result:
     token = _abandoned.set(signal)
     try:
         with own_threads(most=1):
-            return task(item)
+            return task(*arguments)
     finally:
         _abandoned.reset(token)
 

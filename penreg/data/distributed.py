@@ -90,7 +90,7 @@ class _Blocks:
             if X.ndim != 2:
                 raise InputError(f"X must be a table of rows by columns, not of shape {X.shape}.")
             self._X = X = X.rechunk({1: -1})
-            self.tasks = list(X.to_delayed().ravel())
+            self.tasks = _array_blocks(X)
             if not np.isnan(X.shape[0]):
                 require_cells(X.shape)
                 self._sizes = list(X.chunks[0])
@@ -129,7 +129,7 @@ class _Blocks:
         if len(values) != sum(self.sizes):
             raise InputError(f"{what} has {len(values)} rows, but X has {sum(self.sizes)}.")
         if is_dask(values):
-            return list(values.rechunk((tuple(self.sizes), *values.shape[1:])).to_delayed().ravel())
+            return _array_blocks(values.rechunk((tuple(self.sizes), *values.shape[1:])))
         return np.split(values, np.cumsum(self.sizes)[:-1])
 
     def dealt(self, folds: Any, groups: Any, seed: int) -> np.ndarray:
@@ -169,6 +169,11 @@ class _Blocks:
             for name, values in zip(schema.levels, distinct, strict=True)
         }
         return Schema.of_levels(schema.columns or (), levels, drop_first)
+
+
+def _array_blocks(array: Any) -> list[Any]:
+    """Return a task per block. Optimized apart, X and y would each compute what they share."""
+    return list(array.to_delayed(optimize_graph=False).ravel())
 
 
 def _condense_block(index: int, schema: Schema, X: Any, *vectors: Any) -> ByFold:
