@@ -18,6 +18,8 @@ ORACLE_ERROR = 2e-9
 BACK_ENDS = [
     name for name in ("ecos", "clarabel", "osqp") if name.upper() in cp.installed_solvers()
 ]
+#: The back ends that take cones. ECOS is an extra from Python 3.13 on.
+CONIC = [name for name in BACK_ENDS if name != "osqp"]
 
 SQUARED, ABSOLUTE, HUBER, QUANTILE = (
     LOSSES[k] for k in ("squared", "absolute", "huber", "quantile")
@@ -237,7 +239,7 @@ def wide(seed, n=25, p=150):
     return X, 1 + X[:, :3] @ [2, -1.5, 1] + rng.standard_t(3, n)
 
 
-@pytest.mark.parametrize("solver", ["ecos", "clarabel"])
+@pytest.mark.parametrize("solver", CONIC)
 @pytest.mark.parametrize("q", [1.1, 1.5, 2])
 def test_a_penalty_too_faint_to_matter_is_still_certified(q, solver):
     fit = pr.Model(pr.Absolute(), pr.Lq(q), solver=solver).fit(oracle.X, oracle.Y, lam=1e-25)
@@ -253,7 +255,7 @@ def test_far_bounds_change_nothing(loss):
 
 @pytest.mark.parametrize("loss", LOSSES)
 def test_the_multiplier_of_a_tiny_budget_is_the_top_of_the_path(loss):
-    model = pr.Model(LOSSES[loss].term, pr.L1(), solver="ecos")
+    model = pr.Model(LOSSES[loss].term, pr.L1(), solver=CONIC[0])
     top = model.path(oracle.X, oracle.Y, points=1).lams[0]
     assert model.fit(oracle.X, oracle.Y, budget=1e-7).lam == pytest.approx(top, rel=1e-2)
 
@@ -295,7 +297,7 @@ def test_a_budget_that_ends_on_a_bound_has_the_least_multiplier():
     assert fit.lam == pytest.approx(np.delete(pulls, first).max(), rel=1e-4)
 
 
-@pytest.mark.parametrize("solver", ["ecos", "clarabel"])
+@pytest.mark.parametrize("solver", CONIC)
 def test_a_small_coefficient_survives_a_budget_that_only_just_suffices(solver):
     X, model = oracle.X, pr.Model(pr.Absolute(), pr.L1(), solver=solver)
     y = oracle.Y - X[:, 2] * (model.fit(X, oracle.Y, lam=0).coef[2] - 1e-3)
@@ -307,4 +309,12 @@ def test_a_small_coefficient_survives_a_budget_that_only_just_suffices(solver):
 def test_the_first_back_end_follows_the_shape_of_x():
     model = pr.Model(pr.Absolute(), pr.L1(), solver="cvxpy")
     assert model.fit(oracle.X, oracle.Y, lam=LAM).solver == "clarabel"
-    assert model.fit(*wide(0), lam=LAM).solver == "ecos"
+    assert model.fit(*wide(0), lam=LAM).solver == ("ecos" if "ecos" in CONIC else "clarabel")
+
+
+def test_without_ecos_clarabel_stands_in_and_naming_it_gives_the_command(monkeypatch):
+    monkeypatch.setattr("penreg.solvers.conic.backends._installed", lambda: ["CLARABEL", "OSQP"])
+    model = pr.Model(pr.Absolute(), pr.L1(), solver="cvxpy")
+    assert model.fit(*wide(0), lam=LAM).solver == "clarabel"
+    with pytest.raises(pr.UnsupportedError, match=r'pip install "\.\[ecos\]"'):
+        pr.Model(pr.Absolute(), pr.L1(), solver="ecos").fit(*wide(0), lam=LAM)

@@ -138,9 +138,9 @@ def require_backend(name: str) -> None:
         return
     choices = ", ".join(map(repr, ["auto", "native", "cvxpy", *map(str.lower, _installed())]))
     if name.upper() in cp.settings.SOLVERS:
-        raise UnsupportedError(
-            f"The solver {name!r} is not installed. Install it, or use {choices}."
-        )
+        remedy = 'In a clone of penreg, run: pip install ".[ecos]"'
+        remedy = remedy if name.upper() == "ECOS" else "Install it"
+        raise UnsupportedError(f"The solver {name!r} is not installed. {remedy}, or use {choices}.")
     raise InputError(f"solver must be one of {choices}; got {name!r}.")
 
 
