@@ -168,3 +168,15 @@ def test_huber_with_groups_converges_on_tall_data():
     model = pr.Model(pr.Huber(0.5), pr.GroupL1(np.arange(20) // 5), solver="native")
     path = model.path(X, y, points=12)
     assert_allclose(path[-1].coef, pr.Model(pr.Huber(0.5)).fit(X, y).coef, atol=1e-3)
+
+
+@pytest.mark.parametrize("loss", [pr.Squared(), pr.Logistic()], ids=repr)
+def test_sparse_ridge_agrees_with_the_dense_solver(loss):
+    rng = np.random.default_rng(4)
+    X = scipy.sparse.random_array((520, 700), density=0.02, rng=rng)
+    y = X @ rng.standard_normal(700) + rng.standard_normal(520) > 0
+    model = pr.Model(loss, pr.L2())
+    sparse, dense = (model.path(matrix, y, lams=[1, 0.01]) for matrix in (X, X.toarray()))
+    assert "conjugate gradients" in sparse.solver
+    assert_allclose(sparse.coefs, dense.coefs, atol=1e-5)
+    assert model.fit(X, y, budget=dense.budgets[1]).lam == pytest.approx(0.01, rel=1e-5)

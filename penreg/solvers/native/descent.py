@@ -106,11 +106,12 @@ class Descent(PointwiseEngine):
 
     @classmethod
     def suits(cls, problem: Problem) -> bool:
-        if not (problem.design.sparse and min(problem.design.shape) > 500):
+        n, p = problem.design.shape
+        if not (problem.design.sparse and (min(n, p) > 500 or (p > n and n * p > 2e7))):
             return False
         total = problem.shrinkage(1.0)
         separable = total.groups is None and len(set(total.powers) - {1, 2}) <= 1 and total.convex
-        return separable
+        return separable and bool(total.powers)
 
     def minimize(
         self, squares: LeastSquares, y: Floats, start: Floats, lam: float, accuracy: float

@@ -16,6 +16,7 @@ from penreg.problem import Problem
 from penreg.solution import Solution
 from penreg.solvers.base import Solver
 from penreg.solvers.certificate import relative_gaps
+from penreg.solvers.native.conjugate import ConjugateGradients
 from penreg.solvers.native.dual_newton import DualNewton
 from penreg.solvers.native.engine import Engine
 from penreg.solvers.native.fitter import Fitted
@@ -197,4 +198,5 @@ def _engines(problem: Problem) -> Iterator[type[Engine]]:
     from penreg.solvers.native.active_set import ActiveSet
     from penreg.solvers.native.descent import Descent
 
-    return (e for e in (Spectral, Descent, ActiveSet, DualNewton) if e.suits(problem))
+    engines = Spectral, ConjugateGradients, Descent, ActiveSet, DualNewton
+    return (engine for engine in engines if engine.suits(problem))

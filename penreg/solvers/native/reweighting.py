@@ -146,7 +146,7 @@ class Reweighting(Fitter):
                 proposals, moves = proposals[going], moves[going]
             if step == 0:
                 self._reweight(now.eta[len(left) // 2], shared=patience > 1)
-            # Where the gap is first-order in the loss, an iterative engine must aim that much finer.
+            # Where the gap is first-order in the loss, an iterative engine must aim finer.
             finest = 0.1 * self._effort(now, gradient) if self._tails else 0.1
             accuracy = leg.accuracy * float(np.clip(0.03 * errors[going].min(), 1, 1e4)) * finest
             proposal, _ = self._propose(

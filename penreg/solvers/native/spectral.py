@@ -24,7 +24,7 @@ class Spectral(Engine):
     def suits(cls, problem: Problem) -> bool:
         penalty, (n, p) = problem.penalty.shrinkage, problem.design.shape
         plain = set(penalty.powers) == {2} and penalty.groups is None and not problem.boxes
-        size = LARGEST_DENSE_SYSTEM * (1 if problem.design.sparse else 4)
+        size = 500 if problem.design.sparse else 4 * LARGEST_DENSE_SYSTEM
         return plain and not problem.fixed.support.any() and p >= min(n, 33) and min(n, p) <= size
 
     def trace(self, squares: LeastSquares, starts: Points, leg: Leg) -> Points:
