@@ -71,7 +71,7 @@ class Bootstrap(Estimates):
         if self.redrawn:
             notes.append(f"{self.redrawn} resamples had no fit, and were drawn again.")
         if never := len(self.estimate) - len(self._ranking()):
-            notes.append(f"{never} features were never selected, which does not show them to be 0.")
+            notes.append(f"Features never selected: {never}. That does not show them to be 0.")
         return self._report("Bootstrap", facts, notes)
 
     def _table(self) -> dict[str, Floats]:
@@ -140,6 +140,7 @@ def bootstrap(
         notes += [f"Rows were resampled, since {obstacle}."] * bool(obstacle)
     if scheme != "pairs":
         notes.append("The intervals undo the shrinkage, but are too short for weak effects.")
+        notes.append("They do not allow for selection; to test a column, use selective_inference.")
     elif not model.unpenalized:
         notes.append("The intervals are for the shrunk coefficients, and are not consistent at 0.")
     source = (

@@ -140,4 +140,4 @@ def _solve(problem: Problem, responses: Floats, lam: float) -> tuple[Indices, Fl
     pull -= 2 * shrinkage.weights(2) * coefs
     excess = np.where(coefs == 0, np.abs(pull) - kink, np.abs(pull - kink * np.sign(coefs)))
     allowed = 1e-3 * problem.spec.tol * problem.gradient_units[columns]
-    return columns, coefs, (excess <= allowed).all(axis=1)
+    return columns, coefs, (excess - allowed).max(axis=1) <= 0
