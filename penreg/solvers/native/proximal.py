@@ -10,6 +10,9 @@ import numpy as np
 from penreg.arrays import Floats, Indices
 from penreg.terms.shrinkage import Shrinkage
 
+#: The longest proximal step, as a multiple of a coordinate step, that round-off allows.
+BOLDEST = 1e6
+
 
 class RootJacobian(NamedTuple):
     """A symmetric matrix on the coefficients `on`: a diagonal, plus rank one in each group.
