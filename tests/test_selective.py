@@ -117,6 +117,13 @@ def test_without_selection_the_intervals_are_the_usual_ones(small):
     np.testing.assert_allclose(frame.upper, np.linalg.lstsq(X, y)[0] + reach)
 
 
+def test_an_interpolating_fit_is_the_limit_of_small_lambdas():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(10, 30)), rng.normal(size=10)
+    limit, near = (table(X, y, lam=lam, sigma=1) for lam in (0, 1e-8))
+    np.testing.assert_allclose(limit, near, rtol=1e-3)
+
+
 def test_sigma_with_more_columns_than_rows():
     rng = np.random.default_rng(1)
     X = rng.normal(size=(100, 300))

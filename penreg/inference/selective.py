@@ -135,7 +135,9 @@ def _by_conditioning(
     if sigma is None:
         sigma, source = estimate_sigma(data, problem.spec.intercept, seed)
     errors = _standard_errors(refit, sigma)
-    signed = problem.shrinkage(lam).weights(1)[columns] > 0
+    # Even at lam=0 the penalty selects, if it has to choose among equally good fits.
+    selects = len(columns) < problem.movable.sum()
+    signed = problem.shrinkage(lam or float(selects)).weights(1)[columns] > 0
     # How fast each lasso coefficient moves as each estimate rises by one standard error.
     slopes = refit.covariance[signed] / np.diag(refit.covariance) * errors
     windows = _windows(fit.scaled_coef[columns][signed], slopes)
