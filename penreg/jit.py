@@ -19,17 +19,21 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
-def kernel(function: Function) -> Function:
-    """Compile a function that Python calls. Its helpers must be in the same file."""
+def kernel(function: Function, *, allocates: bool = False) -> Function:
+    """Compile a function that Python calls. Its helpers must be in the same file.
+
+    With `allocates`, it may make arrays, call LAPACK and draw from a NumPy generator.
+    """
+    options: dict[str, Any] = _OPTIONS | {"_nrt": allocates}
     try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+        return cast(Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # No folder is writable, so each process compiles for itself.
-        return cast(Function, numba.njit(**_OPTIONS)(function))
+        return cast(Function, numba.njit(**options)(function))
 
 
-def subkernel(function: Function) -> Function:
+def subkernel(function: Function, *, allocates: bool = False) -> Function:
     """Compile a function that only kernels call; it is cached as a part of them."""
-    options: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
+    options: dict[str, Any] = _OPTIONS | {"_nrt": allocates, "no_cpython_wrapper": True}
     return cast(Function, numba.njit(**options)(function))
 
 

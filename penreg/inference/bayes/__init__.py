@@ -1,0 +1,1 @@
+"""The Bayesian lasso, ridge and bridge."""

@@ -1,0 +1,204 @@
+"""The front door: check the arguments, sample, and return to the data's units."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from penreg.arrays import Floats
+from penreg.data.checks import as_count, as_grid, as_number
+from penreg.data.dataset import read_dataset
+from penreg.data.design import Design
+from penreg.errors import ConvergenceError, InputError
+from penreg.inference.bayes.chains import run_chains, start_chain
+from penreg.inference.bayes.empirical import maximize_evidence
+from penreg.inference.bayes.posterior import Posterior, Setting
+from penreg.inference.bayes.prior import GammaPrior, Prior
+from penreg.inference.bayes.systems import Narrow, Wide
+from penreg.parallel import choose_jobs
+from penreg.threads import own_threads
+
+_SMALLEST_Q = 0.01
+_MOST_BYTES = 16e9
+_LARGEST_SYSTEM = 5000
+_TYPICAL_MODEL_SIZE = 10
+
+
+def bayesian_lasso(
+    X: Any,
+    y: Any,
+    shrinkage: float | Literal["empirical"] | GammaPrior | None = None,
+    *,
+    select: bool = False,
+    q: float = 1,
+    draws: int = 1000,
+    burn: int = 500,
+    init: Any = None,
+    chains: int = 4,
+    seed: int | None = 0,
+    standardize: bool = True,
+    weights: Any = None,
+    offset: Any = None,
+    n_jobs: int | None = None,
+) -> Posterior:
+    """Sample the posterior of Park and Casella's (2008) Bayesian lasso, or of its relatives.
+
+        y ~ N(offset + intercept + X b, σ² / weights),    p(b_j | σ) ∝ exp(-|λ b_j / σ|^q / q),
+
+    with a flat prior on the intercept and p(σ²) ∝ 1 / σ².
+
+    Parameters
+    ----------
+    shrinkage
+        The prior's λ, which is not on the scale of `lam`: a number, "empirical" for the value of
+        greatest marginal likelihood, or a `GammaPrior` on λ². The default is an exponential
+        prior on λ², with a mean of ten times the sum of the variances of the columns as the
+        prior sees them (with `select`, of ten average columns at most).
+    select
+        Whether to sample which columns are in the model too. Every size of model from 0 to
+        min(p, n - 1) is equally likely beforehand.
+    q
+        1 for the lasso, 2 for ridge, and any other value from 0.01 to 2 for the bridge.
+    draws, burn
+        The sweeps that each chain keeps, and those that it discards first.
+    init
+        A fit, or coefficients in the data's units, for the chains to start near. By default
+        they start apart, which makes R-hat a stricter check.
+    standardize
+        Whether the prior is on the coefficients of columns with variance 1.
+    weights
+        Relative precisions, rescaled to a mean of 1. A row of weight 0 is left out.
+    """
+    q, draws, chains = _as_exponent(q), as_count(draws, "draws"), as_count(chains, "chains")
+    burn, shrinkage = as_count(burn, "burn", minimum=0), _as_shrinkage(shrinkage)
+    seeds = np.random.SeedSequence(None if seed is None else as_count(seed, "seed", minimum=0))
+    choose_jobs(n_jobs, 0, threads=True)
+    for name, flag in (("select", select), ("standardize", standardize)):
+        if not isinstance(flag, bool | np.bool_):
+            raise InputError(f"{name} must be True or False, not {flag!r}.")
+
+    data, _ = read_dataset(X, y, weights=weights, offset=offset, drop_first=True)
+    design = Design(data, intercept=True, standardize=standardize)
+    varying, (n, p) = np.flatnonzero(design.norms), design.shape
+    _require_feasible(n, len(varying), 8 * chains * draws * (p + 3))
+    roots = np.sqrt(n * design.weights)
+    response = data.y if data.offset is None else data.y - data.offset
+    level, length, unit_y = _normalize(response[design.rows], roots)
+
+    # At this λ², the prior expects about as much signal as noise.
+    balanced = float(np.sum(design.norms**2)) or 1.0
+    if select and len(varying) > _TYPICAL_MODEL_SIZE:
+        balanced *= _TYPICAL_MODEL_SIZE / len(varying)
+    if shrinkage is None:
+        shrinkage = GammaPrior(1, 1 / (10 * balanced))
+    prior = Prior(q, 0.0, 0.0, min(len(varying), n - 1) if select else 0)
+    lam = shrinkage if isinstance(shrinkage, float) else balanced**0.5
+    if isinstance(shrinkage, GammaPrior):
+        prior = prior._replace(shape=shrinkage.shape, rate=shrinkage.rate)
+        lam = ((1 + shrinkage.shape) / (1 / balanced + shrinkage.rate)) ** 0.5
+    ratios = None
+    if init is not None:
+        ratios = (_as_start(init, p) * design.scale)[varying] * np.sqrt(n) / length
+
+    spare, *generators = map(np.random.default_rng, seeds.spawn(chains + 1))
+    coef, settled = np.zeros((chains, draws, p)), True
+    try:
+        with own_threads(most=1):  # Sums then round alike for any n_jobs.
+            kind = Wide if len(varying) > n and not select else Narrow
+            system = kind(design.take(varying), roots, unit_y)
+            if shrinkage == "empirical":
+                pilot = start_chain(len(varying), prior, lam, ratios, spare)
+                lam, settled = maximize_evidence(system, prior, pilot)
+            starts = [start_chain(len(varying), prior, lam, ratios, rng) for rng in generators]
+            sigma, lams = run_chains(system, prior, starts, burn, varying, coef, n_jobs)
+    except np.linalg.LinAlgError:
+        raise ConvergenceError(
+            "The posterior is too narrow to sample: the columns fit y almost exactly, or the "
+            "shrinkage is almost 0. Check that no column is a copy of y, or give a larger number "
+            "as shrinkage."
+        ) from None
+
+    coef *= length / design.scale
+    sigma *= length
+    intercept = level - coef @ design.mean + sigma / np.sqrt(n) * spare.normal(size=sigma.shape)
+    setting = Setting(
+        schema=data.schema,
+        rows=n,
+        has_offset=data.offset is not None,
+        spreads=design.norms * design.scale,
+        shrinkage=shrinkage,
+        q=q,
+        select=bool(select),
+        standardize=bool(standardize),
+        burn=burn,
+        settled=settled,
+        noise_seed=int(spare.integers(2**63)),
+    )
+    return Posterior(coef, intercept, sigma**2, lams, setting)
+
+
+def _normalize(y: Floats, roots: Floats) -> tuple[float, float, Floats]:
+    """Return the weighted mean of y, and the length and direction of its weighted deviations."""
+    moved = y - y[0]  # Exactly 0 if y is constant.
+    mean = np.average(moved, weights=roots**2)
+    deviations = roots * (moved - mean)
+    length = float(np.hypot.reduce(deviations))
+    if length == 0:
+        raise InputError(
+            "y is constant, so the posterior of sigma² piles up at 0 and is improper. Give at "
+            "least two rows that differ in y."
+        )
+    return y[0] + mean, length, deviations / length
+
+
+def _as_exponent(q: Any) -> float:
+    q = as_number(q, "q", positive=True)
+    if q > 2:
+        raise InputError(f"q must be at most 2, not {q:g}: the prior must be a mixture of normals.")
+    if q < _SMALLEST_Q:
+        raise InputError(
+            f"q must be at least {_SMALLEST_Q}, not {q:g}: below that, the prior's scales span "
+            "more digits than a float has. For exact zeros, use select=True."
+        )
+    return q
+
+
+def _as_shrinkage(shrinkage: Any) -> Any:
+    if isinstance(shrinkage, str) and shrinkage != "empirical":
+        raise InputError(
+            f"shrinkage must be a number, 'empirical' or a GammaPrior, not {shrinkage!r}."
+        )
+    if shrinkage is None or isinstance(shrinkage, str | GammaPrior):
+        return shrinkage
+    lam = as_number(shrinkage, "shrinkage")
+    if lam == 0:
+        raise InputError("shrinkage=0 makes the prior flat and improper. Give a positive number.")
+    if not 1e-100 < lam < 1e100:
+        raise InputError(f"shrinkage must lie between 1e-100 and 1e100, not {lam:g}.")
+    return lam
+
+
+def _as_start(init: Any, features: int) -> Floats:
+    """Return the sizes of the starting coefficients, which are all that the scales depend on."""
+    try:
+        sizes = np.abs(np.asarray(getattr(init, "coef", init), dtype=float))
+    except (TypeError, ValueError):
+        raise InputError("init must be a fit, or one number for each feature.") from None
+    if sizes.shape != (features,):
+        raise InputError(
+            f"init must have one coefficient for each of the {features} features, but has shape "
+            f"{sizes.shape}. Here a categorical column's first level is not a feature."
+        )
+    return as_grid(sizes, "init")
+
+
+def _require_feasible(rows: int, columns: int, kept_bytes: float) -> None:
+    if kept_bytes > _MOST_BYTES:
+        raise InputError(
+            f"The draws would take {kept_bytes / 1e9:.0f} GB, and the limit is "
+            f"{_MOST_BYTES / 1e9:.0f} GB. Ask for fewer draws or chains."
+        )
+    if min(rows, columns) > _LARGEST_SYSTEM:
+        raise InputError(
+            f"With {rows} rows and {columns} columns, every sweep would take seconds. One of the "
+            f"two must be at most {_LARGEST_SYSTEM}. Use fewer columns, or pr.bootstrap."
+        )
