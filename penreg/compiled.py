@@ -9,6 +9,7 @@ import cvxpy as cp
 import numpy as np
 
 from penreg.data.dataset import Dataset
+from penreg.data.memory import require_memory
 from penreg.errors import InputError, UnsupportedError
 from penreg.pilot import PilotFits
 from penreg.problem import Problem, Specification
@@ -17,6 +18,8 @@ from penreg.solvers.conic.formulation import Added, Formulation
 from penreg.solvers.conic.point import Units
 from penreg.solvers.conic.solver import ConicSolver
 from penreg.tracer import Grid, Tracer
+
+_BYTES_PER_ENTRY = 140  # Measured at the peak of CVXPY's rewriting for a back end.
 
 
 class Compiled:
@@ -38,6 +41,11 @@ class Compiled:
 
     def __init__(self, spec: Specification, data: Dataset, target: float, by_budget: bool) -> None:
         self._spec, self._data, self._by_budget = spec, data, by_budget
+        require_memory(
+            _BYTES_PER_ENTRY * data.X.size,
+            f"Writing all {data.X.size:,} entries of X in CVXPY",
+            "Use fit or path, which take only the columns that they need, or compile a sample.",
+        )
         source = Problem.build(spec, data, PilotFits(spec, data))
         if reason := ConicSolver.refusal(source):
             raise UnsupportedError(f"This model can't be compiled: {reason}. Use fit or path.")

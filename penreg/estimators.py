@@ -19,9 +19,10 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from penreg.arrays import Floats
-from penreg.data.checks import as_labels
-from penreg.data.frames import is_frame, is_pandas
-from penreg.errors import InputError
+from penreg.data.checks import as_labels, is_dask, require_cells
+from penreg.data.dataset import require_aligned
+from penreg.data.frames import Table, design_names, is_frame, is_pandas, is_series
+from penreg.errors import InputError, UnsupportedError
 from penreg.model import Model
 from penreg.results.fit import Fit
 from penreg.terms.likelihoods import Logistic
@@ -50,11 +51,17 @@ def _as_input_errors() -> Iterator[None]:
         raise InputError(str(error)) from None
 
 
+def _read_by_model(X: Any) -> bool:
+    """Tell whether X has names, categories or blocks, which scikit-learn's checks would lose."""
+    return is_frame(X) or is_dask(X) or design_names(X) is not None
+
+
 class _Penalized(BaseEstimator):
     _default_loss: Loss
+    intercept_: float | Floats
 
     def _model(self) -> Model:
-        penalty = (
+        penalty: Any = (
             _NAMED.get(self.penalty, self.penalty)
             if isinstance(self.penalty, str)
             else self.penalty
@@ -70,23 +77,28 @@ class _Penalized(BaseEstimator):
             tol=self.tol,
         )
 
-    def _checked(self, X: Any, y: Any, model: Model) -> tuple[Any, Any]:
-        """Record the features. A frame passes as it is, so that its categories are encoded."""
-        survival = model.loss.response == "survival"
+    def _checked(self, X: Any, y: Any, model: Model, **vectors: Any) -> tuple[Any, Any]:
+        """Check arrays as scikit-learn does, which strips y of the index that `vectors` share."""
+        if y is not None and (_read_by_model(X) or model.loss.response == "survival"):
+            return X, y
+        require_aligned({"X": X, "y": y, **vectors})
         with _as_input_errors():
-            if is_frame(X) or (survival and y is not None):
-                X, y = validate_data(self, X, y, skip_check_array=True)
-                return X, y
             return validate_data(self, X, y, ensure_min_samples=self._least_rows, **_AS_GIVEN)
 
-    def _keep(self, fit: Fit) -> Self:
+    def _keep(self, fit: Fit, X: Any) -> Self:
         self.fit_, self.lam_, self.budget_ = fit, fit.lam, fit.budget
         self.coef_, self.intercept_ = fit.coef, fit.intercept
+        columns = fit._origin.schema.columns
+        self.n_features_in_ = len(fit.coef if columns is None else columns)
+        self.__dict__.pop("feature_names_in_", None)
+        # To scikit-learn, columns that pandas has merely numbered have no names.
+        if columns is not None and (not is_pandas(X) or X.columns.inferred_type == "string"):
+            self.feature_names_in_ = np.fromiter(columns, object, len(columns))
         return self
 
     def _features(self, X: Any) -> Any:
         check_is_fitted(self)
-        if is_frame(X) and hasattr(self, "feature_names_in_"):
+        if is_dask(X) or (_read_by_model(X) and self.fit_._origin.schema.columns):
             return X  # The fit matches its columns by name.
         with _as_input_errors():
             return validate_data(self, X, reset=False, **_AS_GIVEN)
@@ -121,13 +133,13 @@ class _AtOnePoint(_Penalized):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Fit at `lam` or `budget`."""
         model = self._model()
-        X, y = self._checked(X, y, model)
+        X, y = self._checked(X, y, model, sample_weight=sample_weight, offset=offset)
         target: dict[str, Any] = {"lam": self.lam, "budget": self.budget}
         if model.penalty is None:  # A search may pair no penalty with any lam.
             target = {}
         elif self.lam is None and self.budget is None:
             target = {"lam": _DEFAULT_LAM}
-        return self._keep(model.fit(X, y, weights=sample_weight, offset=offset, **target))
+        return self._keep(model.fit(X, y, weights=sample_weight, offset=offset, **target), X)
 
 
 class _CrossValidated(_Penalized):
@@ -168,8 +180,9 @@ class _CrossValidated(_Penalized):
         if self.rule not in ("min", "1se"):
             raise InputError(f'rule must be "min" or "1se"; got {self.rule!r}.')
         model = self._model()
-        X, y = self._checked(X, y, model)
+        X, y = self._checked(X, y, model, sample_weight=sample_weight, offset=offset, groups=groups)
         listed = hasattr(self.cv, "__iter__") and not isinstance(self.cv, str | np.ndarray)
+        listed = listed and not is_series(self.cv)  # One label for each row.
         names = "lams", "budgets", "form", "points", "min_ratio", "metric", "seed", "n_jobs"
         self.cv_ = model.cv(
             X,
@@ -180,7 +193,7 @@ class _CrossValidated(_Penalized):
             offset=offset,
             **{name: getattr(self, name) for name in names},
         )
-        return self._keep(self.cv_.fit_min if self.rule == "min" else self.cv_.fit_1se)
+        return self._keep(self.cv_.fit_min if self.rule == "min" else self.cv_.fit_1se, X)
 
 
 class _Regressor(RegressorMixin, _Penalized):
@@ -197,8 +210,16 @@ class _Classifier(ClassifierMixin, _Penalized):
 
     _default_loss = Logistic()
 
-    def _checked(self, X: Any, y: Any, model: Model) -> tuple[Any, Any]:
-        X, y = super()._checked(X, y, model)
+    def _checked(self, X: Any, y: Any, model: Model, **vectors: Any) -> tuple[Any, Any]:
+        if is_dask(X):
+            raise UnsupportedError(
+                "Dask data work only for regression. Call .compute() on X and y."
+            )
+        if isinstance(y, str) and is_frame(X):
+            table = Table(X)
+            y, X = table.series(y, "y"), table.without(y)
+        X, y = super()._checked(X, y, model, **vectors)
+        require_cells(X.shape)
         labels = np.ravel(as_labels(y, "y", X.shape[0]))
         with _as_input_errors():
             check_classification_targets(labels)
@@ -208,8 +229,8 @@ class _Classifier(ClassifierMixin, _Penalized):
             raise InputError(f"Only binary classification is supported, but y has {found}.")
         return X, y.__class__(codes, index=y.index) if is_pandas(y) else codes
 
-    def _keep(self, fit: Fit) -> Self:
-        super()._keep(fit)
+    def _keep(self, fit: Fit, X: Any) -> Self:
+        super()._keep(fit, X)
         self.coef_, self.intercept_ = fit.coef[None], np.array([fit.intercept])
         return self
 

@@ -76,6 +76,7 @@ def as_matrix(X: Any, name: str = "X") -> Matrix:
 
     The values are shared with `X` where its layout allows, and are not checked for NaN.
     """
+    X = unwrapped(X)
     sparse = is_sparse(X)
     matrix = X if sparse else _as_floats(X, name)
     if matrix.ndim == 1:
@@ -91,6 +92,11 @@ def as_matrix(X: Any, name: str = "X") -> Matrix:
     return matrix
 
 
+def unwrapped(X: Any) -> Any:
+    """Return the array or frame behind a proxy, such as formulaic's design matrix."""
+    return X if type(X) is X.__class__ else X.__wrapped__
+
+
 def is_dask(X: Any) -> bool:
     """Tell whether `X` is a Dask collection, without importing Dask."""
     return hasattr(type(X), "__dask_graph__")
@@ -98,7 +104,7 @@ def is_dask(X: Any) -> bool:
 
 def is_sparse(X: Any) -> bool:
     """Tell whether `X` is a SciPy sparse matrix or array, without importing SciPy."""
-    return hasattr(type(X), "tocsc")
+    return hasattr(X.__class__, "tocsc")
 
 
 def is_missing(value: Any) -> bool:
@@ -184,6 +190,8 @@ def _as_array(values: Any, name: str) -> np.ndarray:
         at = np.argwhere(np.atleast_1d(values.mask))[0]
         raise InputError(f"{name} has a masked value in {_place(at)}. {FILL_OR_DROP}")
     if is_sparse(values):
+        if values.shape[1:] == (1,):  # As formulaic gives y beside a sparse X.
+            return np.asarray(values.toarray())
         raise InputError(f"{name} must be dense. Convert it with .toarray().")
     try:
         return np.asarray(values)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Matrix
-from penreg.data.checks import as_labels, as_matrix, as_vector, is_dask
-from penreg.data.frames import Table, is_frame, is_pandas, is_series
+from penreg.data.checks import as_labels, as_matrix, as_vector, is_dask, require_cells
+from penreg.data.frames import Table, design_names, is_frame, is_pandas, is_series
 from penreg.data.response import Response, read_response
 from penreg.data.schema import Schema
 from penreg.errors import InputError
@@ -66,8 +66,8 @@ def read_dataset(
     if is_dask(X):
         raise InputError("X is a Dask collection, but this needs it in memory. Call X.compute().")
     given = {"y": y, "weights": weights, "offset": offset, **labels}
-    if _has_names(X):
-        table = Table(X)
+    table = Table(X) if _has_names(X) else None
+    if table is not None:
         named = {what: value for what, value in given.items() if isinstance(value, str)}
         columns = {what: table.column(name, what) for what, name in named.items()}
         if response == "labels" and "y" in named:  # An array forgets the order of categories.
@@ -80,13 +80,12 @@ def read_dataset(
         ):
             given["y"] = tuple(table.column(name, "y") for name in y)
             taken += y
-        schema = Schema.of_table(table, taken, drop_first)
-        matrix = table.encode(schema.columns or (), schema.levels, drop_first)
+        rows = table.rows
+        require_cells((rows, len(table.columns)))
     else:
         named, columns = {}, {}
         matrix = as_matrix(X)
-        schema = Schema(matrix.shape[1])
-    rows = matrix.shape[0]
+        rows, schema = matrix.shape[0], Schema(matrix.shape[1], design_names(X))
 
     def argument(what: str) -> tuple[Any, str, int]:
         """Return an argument's values, what errors should call it, and its due length."""
@@ -94,17 +93,22 @@ def read_dataset(
             return columns[what], f"{what} (column {named[what]!r})", rows
         return given[what], what, rows
 
+    weights = np.ones(rows) if weights is None else _as_weights(*argument("weights"))
+    if table is not None:
+        kept = None if weights.all() else weights > 0  # A row of weight 0 brings no level.
+        schema = Schema.of_table(table, taken, drop_first, kept)
+        matrix = table.encode(schema.columns or (), schema.levels, drop_first, kept)
     values, classes = read_response(*argument("y"), response)
     dataset = Dataset(
         X=matrix,
         y=values,
-        weights=np.ones(rows) if weights is None else _as_weights(*argument("weights")),
+        weights=weights,
         offset=None if offset is None else _as_offset(*argument("offset")),
         schema=schema,
         classes=classes,
     )
     row_labels = {what: as_labels(*argument(what)) for what in labels if given[what] is not None}
-    _require_aligned({"X": X, **given})
+    require_aligned({"X": X, **given})
     return dataset, row_labels
 
 
@@ -114,19 +118,28 @@ def read_schema(X: Any, *, exclude: Iterable[str] = (), drop_first: bool = False
     if not _has_names(X):
         if names:
             raise InputError(f"Only a data frame's columns can be named, but got {names[0]!r}.")
-        return Schema(as_matrix(X).shape[1])
+        return Schema(as_matrix(X).shape[1], design_names(X))
     table = Table(X)
     for name in names:
         table.column(name, "exclude")  # Refuses a name that X lacks.
     return Schema.of_table(table, names, drop_first)
 
 
-def read_offset(X: Any, offset: Any, rows: int) -> Floats:
-    """Return the offset of new data, given as an array, a number or the name of a column of `X`."""
+def read_offset(X: Any, offset: Any, rows: int, *, required: bool = False) -> Floats:
+    """Return the offset of new data, given as an array, a number or the name of a column of `X`.
+
+    None stands for zeros, unless one is `required` because the fit had one.
+    """
+    if offset is None:
+        if required:
+            raise InputError(
+                "The model was fitted with an offset, so give predict one too (offset=0 for none)."
+            )
+        return np.zeros(rows)
     if isinstance(offset, str) and is_frame(X):
         return as_vector(Table(X).column(offset, "offset"), f"offset (column {offset!r})", rows)
     vector = _as_offset(offset, "offset", rows)
-    _require_aligned({"X": X, "offset": offset})
+    require_aligned({"X": X, "offset": offset})
     return vector
 
 
@@ -148,7 +161,7 @@ def _as_weights(values: Any, name: str, rows: int) -> Floats:
     return weights
 
 
-def _require_aligned(arguments: Mapping[str, Any]) -> None:
+def require_aligned(arguments: Mapping[str, Any]) -> None:
     """Refuse pandas objects whose indexes disagree, since rows are paired by position."""
     indexes = [(what, value.index) for what, value in arguments.items() if is_pandas(value)]
     for what, index in indexes[1:]:

@@ -1,44 +1,46 @@
 """Read pandas and Polars frames: find each column's kind, and turn categories into dummies."""
 
-import datetime
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
+from functools import cached_property
+from itertools import compress
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from penreg.arrays import Floats, Indices, Matrix
+from penreg.arrays import Floats, Indices, Mask, Matrix
 from penreg.data import checks
+from penreg.data.levels import ColumnError, infer_levels
+from penreg.data.memory import require_memory
 from penreg.errors import InputError
 
 #: The levels of each categorical column, in order.
 Levels: TypeAlias = Mapping[str, tuple[Any, ...]]
 
-_NUMBER_TEXT = re.compile(r"[-+(]?[$€£¥]?\s?[-+]?[.,]?\d[\d.,' \xa0]*([eE][-+]?\d+)?\s?[%$€£)]?")
-_DATE_TEXT = re.compile(r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d\d(\d\d)?)([T ].*)?")
-_TIME_TYPES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
-_OR_CATEGORICAL = "or give it a categorical type if its values are levels."
-
-
-class _ColumnError(Exception):
-    """One column is at fault. Faults are gathered, so that one error reports them all."""
+# Dummies are stored sparsely once they make a matrix this large, and mostly zeros.
+_MOST_DENSE_ENTRIES = 10_000_000
 
 
 def is_frame(X: Any) -> bool:
     """Tell whether `X` is a data frame, without importing any frame library."""
-    return hasattr(type(X), "columns")
+    return hasattr(X.__class__, "columns")
 
 
 def is_series(X: Any) -> bool:
     """Tell whether `X` is a pandas or Polars series."""
-    return hasattr(type(X), "to_frame") and not is_frame(X)
+    return hasattr(X.__class__, "to_frame") and not is_frame(X)
 
 
 def is_pandas(X: Any) -> bool:
     """Tell whether `X` is a pandas frame or series, and so has an index."""
-    return hasattr(type(X), "iloc")
+    return hasattr(X.__class__, "iloc")
+
+
+def design_names(X: Any) -> tuple[str, ...] | None:
+    """Return the names of the columns of a design matrix from formulaic; None for all else."""
+    return tuple(X.model_spec.column_names) if hasattr(type(X), "model_spec") else None
 
 
 def series_name(series: Any, default: str) -> str:
@@ -49,8 +51,9 @@ def series_name(series: Any, default: str) -> str:
 def suggest(name: str, known: Iterable[str]) -> str:
     """Return a sentence that points from a mistyped name to the known ones."""
     by_folded = {candidate.casefold(): candidate for candidate in known}
-    close = get_close_matches(name.casefold(), by_folded, n=1)
-    if close:
+    if len(by_folded) == 1 and name.casefold() in re.split(r"[;,|\t]", next(iter(by_folded))):
+        return "The whole header is one column: read the file again with its own separator."
+    if close := get_close_matches(name.casefold(), by_folded, n=1):
         return f"Did you mean {by_folded[close[0]]!r}?"
     shown = [repr(candidate) for candidate in by_folded.values()]
     return f"The columns are {', '.join(shown[:8])}{', ...' if len(shown) > 8 else ''}."
@@ -61,6 +64,13 @@ def first_repeat(items: Sequence[Any]) -> Any:
     if len(set(items)) == len(items):
         return None
     return next(item for item, count in Counter(items).items() if count > 1)
+
+
+def require_columns(wanted: Sequence[str], present: Iterable[str]) -> None:
+    """Refuse new data that lack some of the columns of a fit."""
+    if absent := set(wanted).difference(present):
+        remedy = "is missing. Give every column that the model was fitted on."
+        raise checks.column_error([f"column {c!r} {remedy}" for c in wanted if c in absent])
 
 
 def declared_levels(values: Any) -> list[Any]:
@@ -75,36 +85,60 @@ def dummy_levels(levels: tuple[Any, ...], drop_first: bool) -> tuple[Any, ...]:
 
 
 class Table:
-    """A frame or series whose columns have distinct, textual names."""
+    """A frame or series whose columns have distinct, textual names.
+
+    Wide frames have thousands of columns but few types, so numeric columns are handled together.
+    """
 
     def __init__(self, X: Any) -> None:
-        import narwhals as nw
-
+        X = checks.unwrapped(X)
         if is_series(X):
             X = X.to_frame(series_name(X, "x0"))
-        self._pandas = is_pandas(X)
+        self._native, self._pandas = X, is_pandas(X)
+        self.columns: list[str]
         if self._pandas:
-            given = X.columns.tolist()
-            names = list(map(str, given))
-            if (repeat := first_repeat(names)) is not None:
+            self.columns = given = np.asarray(X.columns, dtype=object).tolist()
+            if X.columns.inferred_type != "string":
+                self.columns = list(map(str, given))
+                self._native = X = X.set_axis(self.columns, axis=1)
+            if not X.columns.is_unique:
+                repeat = first_repeat(self.columns)
                 raise InputError(f"X has several columns named {repeat!r}. Rename or drop them.")
-            if names != given:
-                X = X.set_axis(names, axis=1)
-        frame = nw.from_native(X, eager_only=True, pass_through=True)
+            self.rows, dtypes = len(X), X.dtypes.tolist()
+            kinds = set(dtypes)
+            others = {kind for kind in kinds if kind.kind not in checks.NUMERIC_KINDS}
+            sparse = {kind for kind in kinds - others if hasattr(kind, "fill_value")}
+            self._others, self._sparse = (
+                self._of_type(dtypes, others),
+                self._of_type(dtypes, sparse),
+            )
+        else:
+            self.rows, self.columns = len(self._frame), self._frame.columns
+            self._others, self._sparse = self._not_numeric(), set()
+
+    @cached_property
+    def _frame(self) -> Any:
+        import narwhals as nw
+
+        frame = nw.from_native(self._native, eager_only=True, pass_through=True)
         if not isinstance(frame, nw.DataFrame):
             raise InputError(
-                f"X is a {type(X).__name__}, not a data frame in memory. Call .collect() on a "
-                "lazy frame."
+                f"X is a {type(self._native).__name__}, not a data frame in memory. Call "
+                ".collect() on a lazy frame, or .compute() on a Dask one."
             )
-        self._frame, self._native = frame, X
-        self.rows = len(frame)
-        self.columns: list[str] = frame.columns
-        # Wide frames have thousands of columns but few types, so ask the library for all at once.
-        if self._pandas:
-            numeric = [dtype.kind in checks.NUMERIC_KINDS for dtype in X.dtypes.tolist()]
-        else:
-            numeric = [dtype.is_numeric() or dtype == nw.Boolean for dtype in frame.schema.dtypes()]
-        self._is_numeric = dict(zip(self.columns, numeric, strict=True))
+        return frame
+
+    def _of_type(self, dtypes: list[Any], wanted: set[Any]) -> set[str]:
+        return set(compress(self.columns, map(wanted.__contains__, dtypes))) if wanted else set()
+
+    def _not_numeric(self) -> set[str]:
+        from narwhals import selectors
+
+        return set(self._frame.select(~(selectors.numeric() | selectors.boolean())).columns)
+
+    def without(self, name: str) -> Any:
+        """Return the frame, in its own library, less one column."""
+        return self._frame.drop(name).to_native()
 
     def column(self, name: str, what: str) -> np.ndarray:
         """Return the values of the column that the argument `what` names."""
@@ -112,72 +146,78 @@ class Table:
 
     def series(self, name: str, what: str) -> Any:
         """Return that column as its own library's series."""
-        if name not in self._is_numeric:
+        if name not in self.columns:
             raise InputError(
                 f"{what} names the column {name!r}, which X lacks. {suggest(name, self.columns)}"
             )
-        return self._frame.get_column(name).to_native()
+        return self._native[name] if self._pandas else self._frame.get_column(name).to_native()
 
-    def find_levels(self, columns: Sequence[str]) -> Levels:
-        """Return the levels of the categorical ones among `columns`; refuse unusable columns."""
+    def find_levels(self, columns: Sequence[str], kept: Mask | None = None) -> Levels:
+        """Return the levels that categorical `columns` have in the `kept` rows; refuse bad ones."""
         checks.require_cells((self.rows, len(columns)))
         levels, faults = {}, []
-        for name in columns:
-            if not self._is_numeric[name]:
-                try:
-                    if found := self._levels(name):
-                        levels[name] = found
-                except _ColumnError as fault:
-                    faults.append(f"column {name!r} {fault}")
+        for name in filter(self._others.__contains__, columns):
+            try:
+                if found := self._levels(name, kept):
+                    levels[name] = found
+            except ColumnError as fault:
+                faults.append(f"column {name!r} {fault}")
         if faults:
-            numeric = [name for name in columns if self._is_numeric[name]]
-            if numeric:
-                faults += checks.nonfinite_faults(self._numbers(numeric), numeric)
+            numeric = [name for name in columns if name not in self._others]
+            faults += checks.nonfinite_faults(self._numbers(numeric), numeric)
             raise checks.column_error(faults)
         return levels
 
-    def encode(self, columns: Sequence[str], levels: Levels, drop_first: bool) -> Matrix:
-        """Return `columns` as a finite matrix, with dummies in place of those in `levels`."""
-        absent = [name for name in columns if name not in self._is_numeric]
-        if absent:
-            remedy = "is missing. Give every column that the model was fitted on."
-            raise checks.column_error([f"column {name!r} {remedy}" for name in absent])
+    def encode(
+        self, columns: Sequence[str], levels: Levels, drop_first: bool, kept: Mask | None = None
+    ) -> Matrix:
+        """Return `columns` as a finite matrix, with dummies in place of those in `levels`.
+
+        If `levels` are those of the `kept` rows, a level that only other rows have gets no dummy.
+        """
+        numeric = columns = list(columns)
+        if columns != self.columns:
+            require_columns(columns, self.columns)
         checks.require_cells((self.rows, len(columns)))
-        numeric = [name for name in columns if name not in levels and self._is_numeric[name]]
-        numbers: Matrix = self._numbers(numeric) if numeric else np.empty((self.rows, 0))
+        if special := self._others.union(levels):
+            numeric = [name for name in columns if name not in special]
+        numbers = self._numbers(numeric)
         faults = checks.nonfinite_faults(numbers, numeric)
         if len(numeric) == len(columns) and not faults:
             return numbers
 
         widths = [len(dummy_levels(levels[c], drop_first)) if c in levels else 1 for c in columns]
-        matrix = np.zeros((self.rows, sum(widths)), order="F")
-        numeric_positions = []
+        positions, entries = [], []
         for name, width, end in zip(columns, widths, np.cumsum(widths), strict=True):
             try:
                 if name in levels:
                     # Counted back from the last level, so that a dropped first one falls outside.
-                    positions = end - len(levels[name]) + self._codes(name, levels[name])
-                    rows = np.flatnonzero(positions >= end - width)
-                    matrix[rows, positions[rows]] = 1.0
-                elif self._is_numeric[name]:
-                    numeric_positions.append(end - 1)
+                    places = end - len(levels[name]) + self._codes(name, levels[name], kept)
+                    rows = np.flatnonzero(places >= end - width)
+                    entries.append((np.ones(len(rows)), rows, places[rows]))
+                elif name in special:
+                    rows = np.arange(self.rows)
+                    entries.append((self._boxed_numbers(name), rows, np.full(self.rows, end - 1)))
                 else:
-                    matrix[:, end - 1] = self._boxed_numbers(name)
-            except _ColumnError as fault:
+                    positions.append(end - 1)
+            except ColumnError as fault:
                 faults.append(f"column {name!r} {fault}")
         if faults:
             raise checks.column_error(faults)
-        matrix[:, numeric_positions] = numbers.toarray() if checks.is_sparse(numbers) else numbers
-        return checks.as_matrix(matrix)
+        return _assembled(numbers, np.array(positions, dtype=np.intp), entries, sum(widths))
 
     def _numbers(self, columns: list[str]) -> Matrix:
         """Convert columns of numeric types in one call, with NaN for nulls."""
+        if not columns:
+            return np.empty((self.rows, 0))
         if not self._pandas:
             frame = self._frame if columns == self.columns else self._frame[:, columns]
             return checks.as_matrix(frame.to_numpy())
-        block = self._native if columns == self.columns else self._native[columns]
-        dtypes = block.dtypes.tolist()
-        if all(hasattr(dtype, "fill_value") for dtype in dtypes):
+        block = self._native
+        if columns != self.columns:
+            place = dict(zip(self.columns, range(len(self.columns)), strict=True))
+            block = block.take(np.fromiter(map(place.__getitem__, columns), np.intp), axis=1)
+        if self._sparse and not self._sparse.isdisjoint(columns):
             return _sparse_numbers(block)
         return checks.as_matrix(block.to_numpy(dtype=np.float64, na_value=np.nan))
 
@@ -186,7 +226,7 @@ class Table:
         series = self._frame.get_column(name)
         nulls = series.is_null().to_numpy()
         if nulls.any():
-            raise _ColumnError(
+            raise ColumnError(
                 f"has a missing value (NaN or null) in row {nulls.argmax()}. {checks.FILL_OR_DROP}"
             )
         return series.to_list()
@@ -196,90 +236,73 @@ class Table:
         values = self._values(name)
         for row, value in enumerate(values):
             if not isinstance(value, checks.NUMBER_TYPES) or not np.isfinite(float(value)):
-                raise _ColumnError(
+                raise ColumnError(
                     f"must hold finite numbers, but has {value!r} in row {row}. Convert or "
                     "replace such values."
                 )
         return np.array(values, dtype=np.float64)
 
-    def _codes(self, name: str, levels: tuple[Any, ...]) -> Indices:
-        """Return each row's position in `levels`."""
+    def _codes(self, name: str, levels: tuple[Any, ...], kept: Mask | None) -> Indices:
+        """Return each row's position in `levels`; -1 for other levels, if rows were left out."""
         values = self._values(name)
         code_of = {level: code for code, level in enumerate(levels)}
+        if kept is not None:
+            return np.array([code_of.get(value, -1) for value in values])
         try:
             return np.fromiter(map(code_of.__getitem__, values), np.intp, self.rows)
         except (KeyError, TypeError):
             row = next(row for row, value in enumerate(values) if value not in levels)
             known = ", ".join(map(repr, levels[:8])) + (", ..." if len(levels) > 8 else "")
-            raise _ColumnError(
+            raise ColumnError(
                 f"has the level {values[row]!r} in row {row}, which the fit never saw. Recode it "
                 f"as one of {known}, or refit with it."
             ) from None
 
-    def _levels(self, name: str) -> tuple[Any, ...]:
+    def _levels(self, name: str, kept: Mask | None) -> tuple[Any, ...]:
         """Return the levels that occur in a column, or none if it holds numbers as objects."""
         import narwhals as nw
 
         series, values = self._frame.get_column(name), self._values(name)
-        if series.dtype in (nw.Categorical, nw.Enum):
-            used = set(values)
-            declared = declared_levels(series.to_native()) or sorted(used)
-            return tuple(level for level in declared if level in used)
-
-        types = set(map(type, values))
-        if any(issubclass(cls, _TIME_TYPES) for cls in types):
-            raise _ColumnError(
-                "holds dates or times. Convert it to a number, such as days since a start, or "
-                "drop it."
-            )
-        if all(issubclass(cls, checks.NUMBER_TYPES) for cls in types):
+        declared = series.dtype in (nw.Categorical, nw.Enum)
+        if not declared and (found := infer_levels(values)) == ():
             return ()
-        for cls in types:
-            if not issubclass(cls, (str, *checks.NUMBER_TYPES)):
-                raise _ColumnError(
-                    f"holds {cls.__name__} values. Convert it to real numbers or text, or drop it."
-                )
-        return _text_levels(values)
+        used = set(values if kept is None else compress(values, kept))
+        order = (declared_levels(series.to_native()) or sorted(used)) if declared else found
+        return tuple(level for level in order if level in used)
 
 
-def _text_levels(values: list[Any]) -> tuple[Any, ...]:
-    """Return the sorted levels of a text column, unless it is clearly not categorical."""
-    counts = Counter(values)
+def _assembled(numbers: Matrix, positions: Indices, entries: list[Any], width: int) -> Matrix:
+    """Return a matrix with `numbers` at `positions`, and `entries` of values, rows and columns."""
+    shape = numbers.shape[0], width
+    mostly_zeros = width > 10 * (len(positions) + len(entries))
+    if checks.is_sparse(numbers) or (mostly_zeros and shape[0] * width > _MOST_DENSE_ENTRIES):
+        from scipy.sparse import coo_array
 
-    def matching(pattern: re.Pattern[str]) -> list[Any]:
-        """Return the values that match, provided that they are most values or fill most rows."""
-        found = [value for value in counts if pattern.fullmatch(str(value).strip())]
-        most = 2 * len(found) > len(counts) or 2 * sum(counts[v] for v in found) > len(values)
-        return found if most else []
-
-    if dates := matching(_DATE_TEXT):
-        raise _ColumnError(
-            f"holds dates as text, such as {dates[0]!r}. Convert it to a number, such as days "
-            f"since a start, {_OR_CATEGORICAL}"
-        )
-    if numbers := set(matching(_NUMBER_TEXT)):
-        stray = next((value for value in counts if value not in numbers), None)
-        example = next(v for v in counts if isinstance(v, str)) if stray is None else stray
-        raise _ColumnError(
-            f"is text that holds numbers: row {values.index(example)} has {example!r}. Convert it "
-            f"to a numeric type, {_OR_CATEGORICAL}"
-        )
-    # A handful of rows can all differ without being names.
-    if len(counts) >= 5 and len(counts) > 0.8 * len(values):
-        raise _ColumnError(
-            f"has {len(counts)} different values in {len(values)} rows, as names do. Drop it, "
-            f"{_OR_CATEGORICAL}"
-        )
-    return tuple(sorted(counts, key=str))
+        stored = coo_array(numbers)
+        entries = [*entries, (stored.data, stored.row, positions[stored.col])]
+        values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
+        return checks.as_matrix(coo_array((values, (rows, columns)), shape=shape))
+    remedy = "Merge rare levels, or give X as a sparse matrix."
+    require_memory(
+        8 * shape[0] * width, f"X, which has {width:,} columns with its dummies,", remedy
+    )
+    matrix = np.zeros(shape, order="F")
+    matrix[:, positions] = numbers
+    for values, rows, columns in entries:
+        matrix[rows, columns] = values
+    return checks.as_matrix(matrix)
 
 
 def _sparse_numbers(block: Any) -> Matrix:
-    """Convert a pandas frame of sparse columns, without making it dense."""
+    """Convert a pandas frame that has sparse columns, without making them dense."""
+    from pandas.arrays import SparseArray
     from scipy import sparse
 
     data, indices, faults = [], [], []
     for name, series in block.items():
         column = series.array
+        if not hasattr(column, "sp_values"):
+            column = SparseArray(series.to_numpy(np.float64, na_value=np.nan), fill_value=0.0)
         values, rows = column.sp_values, column.sp_index.indices
         if len(rows) < len(column) and checks.is_missing(column.fill_value):
             faults.append(

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import filterfalse
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from penreg.arrays import Indices, Matrix
+from penreg.arrays import Indices, Mask, Matrix
 from penreg.data import frames
 from penreg.data.checks import as_matrix, require_finite
 from penreg.errors import InputError
@@ -23,7 +24,7 @@ class Schema:
     size
         The number of features. ``Schema(p)`` describes an array with p columns.
     columns
-        The names of a frame's feature columns, or None for an array.
+        The names of the feature columns of a frame or a design matrix, or None for an array.
     levels
         The levels of each categorical column.
     drop_first
@@ -36,11 +37,12 @@ class Schema:
     drop_first: bool = False
 
     @classmethod
-    def of_table(cls, table: frames.Table, exclude: Iterable[str], drop_first: bool) -> "Schema":
-        """Describe the columns of `table`, apart from those in `exclude`."""
-        excluded = set(exclude)
-        columns = tuple(name for name in table.columns if name not in excluded)
-        return cls.of_levels(columns, table.find_levels(columns), drop_first)
+    def of_table(
+        cls, table: frames.Table, exclude: Iterable[str], drop_first: bool, kept: Mask | None = None
+    ) -> "Schema":
+        """Describe the columns of `table`, apart from those in `exclude`, on the `kept` rows."""
+        columns = tuple(filterfalse(set(exclude).__contains__, table.columns))
+        return cls.of_levels(columns, table.find_levels(columns, kept), drop_first)
 
     @classmethod
     def of_levels(
@@ -61,6 +63,8 @@ class Schema:
         """The name of each feature."""
         if self.columns is None:
             return [f"x{j}" for j in range(self.size)]
+        if not self.levels:
+            return list(self.columns)
         return [name for column in self.columns for name in self._features_of(column)]
 
     @cached_property
@@ -107,6 +111,11 @@ class Schema:
             X = _series_as_frame(X, self.columns) if frames.is_series(X) else X
             if frames.is_frame(X):
                 return frames.Table(X).encode(self.columns, self.levels, self.drop_first)
+            names = frames.design_names(X)
+            if names not in (None, self.columns) and not self.levels:
+                frames.require_columns(self.columns, names or ())
+                place = {name: j for j, name in enumerate(names or ())}
+                X = as_matrix(X)[:, [place[name] for name in self.columns]]
         if frames.is_frame(X):
             table = frames.Table(X)
             matrix = table.encode(table.columns, {}, self.drop_first)

@@ -38,12 +38,7 @@ class Origin:
         """Return eta for each row of X, and for each row of `coefs` if it has rows."""
         matrix = self.schema.encode(X)
         eta = (matrix[:, columns] @ coefs.T + intercepts).T
-        if offset is not None:
-            eta += read_offset(X, offset, matrix.shape[0])
-        elif self.has_offset:
-            raise InputError(
-                "The model was fitted with an offset, so give predict one too (offset=0 for none)."
-            )
+        eta += read_offset(X, offset, matrix.shape[0], required=self.has_offset)
         return eta.T
 
     def lazily(self, predict: Any, X: Any, offset: Any, *points: int) -> Any:

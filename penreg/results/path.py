@@ -13,6 +13,7 @@ import numpy as np
 from penreg.arrays import Floats, Indices, Matrix
 from penreg.data.checks import is_dask
 from penreg.data.dataset import Dataset
+from penreg.data.memory import require_memory
 from penreg.errors import InputError
 from penreg.problem import Problem
 from penreg.results.fit import Fit, Origin
@@ -138,6 +139,9 @@ class Path(Summarized):
     @cached_property
     def coefs(self) -> Floats:
         """The coefficients, points x features, built on first use."""
+        points, size = len(self), self._origin.schema.size
+        job = f"A table of {points:,} points by {size:,} coefficients"
+        require_memory(8 * points * size, job, "Use sparse_coefs, or path[i].coef for one point.")
         return self._spread(self._coefs)
 
     @cached_property

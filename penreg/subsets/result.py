@@ -10,7 +10,6 @@ import numpy as np
 from penreg.arrays import Floats
 from penreg.data.dataset import read_offset
 from penreg.data.schema import Schema
-from penreg.errors import InputError
 from penreg.plot.style import BLUE, GREY, VERMILION, new_axes
 from penreg.results.summary import Summarized, Summary
 from penreg.subsets.criteria import LABELS
@@ -71,13 +70,7 @@ class SubsetFit(Summarized):
     def predict(self, X: Any, *, offset: Any = None) -> Floats:
         """Return offset + intercept + X coef. A frame's columns are matched by name."""
         prediction = self._schema.encode(X) @ self.coef + self.intercept
-        if offset is not None:
-            return prediction + read_offset(X, offset, len(prediction))
-        if self._has_offset:
-            raise InputError(
-                "The subset was fitted with an offset, so give predict one too (offset=0 for none)."
-            )
-        return prediction
+        return prediction + read_offset(X, offset, len(prediction), required=self._has_offset)
 
     def to_frame(self) -> pd.DataFrame:
         """Return a row for each size: RSS, the criterion, and the features."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -62,7 +62,9 @@ class Context:
 
     def locate(self, selection: Any, what: str) -> Indices:
         """Return the positions, among the term's columns, of some given by name or position."""
-        items = selection if isinstance(selection, list | tuple | np.ndarray) else [selection]
+        if isinstance(selection, Iterable) and not isinstance(selection, str | np.ndarray):
+            selection = list(selection)
+        items = selection if isinstance(selection, list | np.ndarray) else [selection]
         if not any(isinstance(item, str) for item in items):
             return Schema(self.size).positions(selection, what)
         position = np.full(self.schema.size, -1)
