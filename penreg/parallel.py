@@ -74,7 +74,8 @@ def run_tasks(
         if threads:
             stack.enter_context(own_threads())
         call: list[Any] = [task]
-        client = getattr(joblib.parallel.get_active_backend()[0], "client", None)
+        backend = joblib.parallel.get_active_backend()[0]
+        client = getattr(backend, "client", None)
         if client is not None and not local:
             if isinstance(task, partial):  # Rounds of one job differ only in small arguments.
                 call = [partial(task.func, **task.keywords), *task.args]
@@ -83,7 +84,7 @@ def run_tasks(
             n_jobs,
             prefer="threads" if threads else "processes",
             require="sharedmem" if local else None,
-            return_as="generator",
+            return_as="generator" if backend.supports_return_generator else "list",
         )
         calls = (joblib.delayed(_run_task)(signal, *call, item) for item in items)
         return _collect(pool(calls), len(items), label)
