@@ -130,3 +130,11 @@ def test_estimators_record_features_and_take_dask_data():
         assert not hasattr(model.fit(pd.DataFrame(A), Y), "feature_names_in_")
     with pytest.raises(pr.UnsupportedError, match="compute"):
         ENTRIES["classifier"](da.from_array(A), Y > 0)
+
+
+@pytest.mark.parametrize("kind", [dict, pd.Series])
+def test_group_labels_by_name_are_matched_by_name(kind):
+    frame = pd.DataFrame(np.random.default_rng(0).standard_normal((30, 4)), columns=list("abcy"))
+    named, plain = pr.GroupL1(kind({"c": 2, "a": 1, "b": 1})), pr.GroupL1([1, 1, 2])
+    fits = [pr.Model(pr.Squared(), groups).fit(frame, "y", lam=0.01) for groups in (named, plain)]
+    np.testing.assert_allclose(fits[0].coef, fits[1].coef, atol=1e-9)

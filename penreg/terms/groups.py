@@ -27,6 +27,7 @@ class GroupL1(Penalty):
     ----------
     groups : optional
         One label for each column, or lists of columns by position or name, which may overlap. A
+        dict or series maps each column to its label, or each label to its columns. A
         column in no group, or labelled None, is free. By default each column of a frame is a
         group, so that a categorical column's dummies enter together.
     weights : array, optional
@@ -36,8 +37,10 @@ class GroupL1(Penalty):
     sees_scaled = True
 
     def __init__(self, groups: Any = None, weights: Any = None) -> None:
-        if isinstance(groups, Mapping):
-            groups = [_as_list(members) for members in groups.values()]
+        if isinstance(groups, Mapping) or any(
+            isinstance(key, str) for key in getattr(groups, "keys", list)()
+        ):
+            groups = _from_mapping(dict(groups.items()))
         if isinstance(groups, str) or not isinstance(groups, Iterable | None):
             raise InputError(
                 f"GroupL1 takes one label for each column, or lists of columns; got {groups!r}."
@@ -143,6 +146,17 @@ def _by_label(labels: list[Any], size: int) -> tuple[Indices, Indices]:
     code_of = {label: code for code, label in enumerate(distinct)}
     codes = np.array([code_of.get(label, -1) for label in labels])
     return np.bincount(codes[codes >= 0]), np.argsort(codes, kind="stable")[(codes < 0).sum() :]
+
+
+def _from_mapping(mapping: dict[Any, Any]) -> list[list[Any]]:
+    """Return lists of columns, from each group's columns or else from each column's group."""
+    if any(map(_is_list, mapping.values())):
+        return [_as_list(members) for members in mapping.values()]
+    members: dict[Any, list[Any]] = {}
+    for column, label in mapping.items():
+        if not is_missing(label):
+            members.setdefault(label, []).append(column)
+    return list(members.values())
 
 
 def _is_list(entry: Any) -> bool:
