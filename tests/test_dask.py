@@ -1,5 +1,6 @@
 """Dask data and a real local cluster give what a local, in-memory run gives."""
 
+import gc
 import os
 
 import dask.array as da
@@ -13,6 +14,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import KFold, ShuffleSplit
 
 import penreg as pr
+from penreg.data.dataset import Dataset
+from penreg.inference.bayes.systems import Narrow
 
 LASSO = pr.Model(pr.Squared(), pr.L1())
 rng = np.random.default_rng(0)
@@ -75,7 +78,8 @@ def test_a_frame_gives_the_in_memory_cross_validation(options):
     assert_allclose(beside.coef, LASSO.fit(FRAME[["a", "b"]], Y, lam=0.1).coef)
 
 
-def test_each_block_is_read_once():
+@pytest.mark.parametrize("response", [lambda X: X[:, 0], lambda X: X[:, 0] + X[:, 3]])
+def test_each_block_is_read_once(response):
     reads = []
 
     def read(block):
@@ -83,7 +87,7 @@ def test_each_block_is_read_once():
         return block
 
     counted = da.from_array(X, (300, -1)).map_blocks(read, meta=X[:0])
-    LASSO.cv(counted, counted[:, 0] + counted[:, 3], points=3)
+    LASSO.cv(counted, response(counted), points=3)
     assert reads == [300] * 3
 
 
@@ -120,6 +124,43 @@ def cluster():
         Client(local, set_as_default=False) as client,
     ):
         yield client
+
+
+def extended_cv():
+    """The folds run in several rounds, since so little noise makes the grid grow."""
+    wide = np.random.default_rng(0).standard_normal((40, 50))
+    cv = pr.Model(pr.Squared(), pr.L1()).cv(wide, wide[:, 0] + 1e-3 * OFFSET[:40], points=5)
+    assert len(cv.path) > 5
+    return cv.fold_errors
+
+
+def resamples():
+    return pr.bootstrap(LASSO, X[:200], Y[:200], lam=0.1, draws=20, scheme="pairs").coefs
+
+
+def chains():
+    return pr.bayesian_lasso(X[:200, :4], Y[:200], shrinkage=1.0, draws=500, burn=100).coef
+
+
+@pytest.mark.parametrize(
+    ("job", "holder"), [(extended_cv, Dataset), (resamples, Dataset), (chains, Narrow)]
+)
+def test_a_cluster_gets_the_data_once_and_gives_the_local_result(cluster, job, holder):
+    def count_unpicklings(dask_worker):
+        def arrive(self, state):
+            dask_worker.arrivals += 1
+            vars(self).update(state)
+
+        dask_worker.arrivals, holder.__setstate__ = 0, arrive
+
+    expected = job()
+    cluster.run(count_unpicklings)
+    with cluster.as_current(), joblib.parallel_config("dask", client=cluster):
+        assert_array_equal(job(), expected)
+    arrivals = cluster.run(lambda dask_worker: dask_worker.arrivals)
+    assert max(arrivals.values()) == 1
+    gc.collect()
+    assert not [key for key in cluster.futures if str(key).startswith("loads")], "data not freed"
 
 
 def dies_once(marker):
