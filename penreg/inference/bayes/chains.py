@@ -32,11 +32,11 @@ def start_chain(
         lam *= np.exp(rng.uniform(-1, 1))
     if ratios is None:
         scales = np.array([draw_prior_scale(prior.q, rng) for _ in range(columns)]).clip(1e-4, 1e4)
-        order, size = rng.permutation(columns), rng.integers(min(prior.most, 20) + 1)
+        order, size = rng.permutation(columns), int(rng.integers(min(prior.most, 20) + 1))
     else:
         scales = ((lam * ratios) ** 2).clip(1e-2, 1e8)
         order = np.argsort(-np.abs(ratios), kind="stable")
-        size = min(np.count_nonzero(ratios), prior.most)
+        size = min(int(np.count_nonzero(ratios)), prior.most)
     if not prior.most:
         order, size = np.arange(columns), columns
     return Chain(State(scales, order, np.array([size]), np.array([lam]), np.array([0.5])), rng)
@@ -46,7 +46,7 @@ def advance(
     system: System, prior: Prior, sweeps: int, tuning: bool, chain: Chain
 ) -> tuple[Chain, Floats]:
     """Return the chain some sweeps later, and a row of b, σ and λ for each sweep."""
-    state = State(*map(np.array, chain.state))  # A worker process may get read-only arrays.
+    state = State._make(map(np.array, chain.state))  # A worker process may get read-only arrays.
     draws = np.zeros((sweeps, system.columns + 2))
     system.sweep(tuning, prior, state, chain.rng, draws)
     return Chain(state, chain.rng), draws

@@ -30,10 +30,10 @@ def verdict(names: Sequence[str], r_hat: Floats, effective: Floats) -> str:
         return "There are too few draws to tell whether the chains have mixed. Raise draws."
     faults = []
     if np.nanmax(r_hat) > _LARGEST_R_HAT:
-        at = np.nanargmax(r_hat)
+        at = int(np.nanargmax(r_hat))
         faults.append(f"R-hat is {r_hat[at]:.3f} for {names[at]!r} (limit {_LARGEST_R_HAT})")
     if np.nanmin(effective) < _FEWEST_EFFECTIVE:
-        at = np.nanargmin(effective)
+        at = int(np.nanargmin(effective))
         faults.append(
             f"{names[at]!r} has {effective[at]:.0f} effective draws ({_FEWEST_EFFECTIVE} needed)"
         )

@@ -115,7 +115,7 @@ def _factorize(
         for j in range(size):
             system[i, j] = M[i, j] * shrink
         system[i, i] += 1
-    lower = np.linalg.cholesky(system)
+    lower: np.ndarray = np.linalg.cholesky(system)
     log_det = squares = 0.0
     for i in range(size):
         rest = target[i]
