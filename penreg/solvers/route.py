@@ -18,12 +18,13 @@ from penreg.solvers.bridge.reweighting import Reweighting
 from penreg.solvers.bridge.thresholding import Thresholding
 from penreg.solvers.conic.solver import ConicSolver
 from penreg.solvers.native.path import NativePath
+from penreg.solvers.native.quantile.interior import InteriorPath
 from penreg.solvers.native.quantile.solver import QuantilePath
 from penreg.solvers.separation import require_minimum
 
 Answer = TypeVar("Answer")
 
-NATIVE_SOLVERS: tuple[type[Solver], ...] = (NativePath, QuantilePath)
+NATIVE_SOLVERS: tuple[type[Solver], ...] = (NativePath, QuantilePath, InteriorPath)
 LOCAL_SOLVERS: tuple[type[Solver], ...] = (Thresholding, Reweighting)
 
 # How many typical residuals from the null fit a response may lie before it is pulled in.

@@ -1,1 +1,1 @@
-"""Exact fits for Absolute and Quantile losses with L1 penalties, by the simplex method."""
+"""Absolute and Quantile losses: the simplex method for L1, and an interior-point one beyond."""

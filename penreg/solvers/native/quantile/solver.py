@@ -28,7 +28,7 @@ class QuantilePath(Solver):
 
     @classmethod
     def refusal(cls, problem: Problem) -> str | None:
-        if not _is_pinball(problem.loss):
+        if not is_pinball(problem.loss):
             return f"{problem.loss!r} is not made of Absolute() and Quantile()"
         if problem.boxes or problem.budgets or problem.general:
             return "the simplex method takes no constraints"
@@ -107,7 +107,7 @@ class QuantilePath(Solver):
         )
 
 
-def _is_pinball(loss: Loss) -> bool:
+def is_pinball(loss: Loss) -> bool:
     """Tell whether the loss is max(low r, high r), for the slopes in its `score_range`."""
     if not loss.robust or loss.smooth or loss.knots is None or loss.knots.any():
         return False
