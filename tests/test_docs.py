@@ -1,9 +1,13 @@
-"""Every Python block in the README and the manual runs."""
+"""The manual's code runs, its links lead somewhere, and its reference matches the package."""
 
+import inspect
 import re
 from pathlib import Path
 
 import pytest
+
+import penreg as pr
+from penreg import estimators
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -22,7 +26,37 @@ def test_code_blocks_run(page, tmp_path, monkeypatch):
         exec(compile(padding + block[1], str(page), "exec"), namespace)
 
 
+def anchors(page):
+    """Return the anchors that GitHub gives to a page's headings."""
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @each_page
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_links_lead_to_files_and_headings(page):
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8"))
+    for name, anchor in links:
+        target = page.parent / name if name else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target), name
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text(encoding="utf-8")
+    assert [page.name for page in PAGES[1:] if f"](docs/{page.name}) |" not in readme] == []
+
+
+def test_the_reference_has_every_public_name_and_its_signature():
+    public = {name: getattr(home, name) for home in (pr, estimators) for name in home.__all__}
+    public |= {f"Model.{name}": value for name, value in vars(pr.Model).items() if name[0] != "_"}
+    reference = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    listed = dict(re.findall(r"^\| `([\w.]+)(\(.*\))?` \|", reference, re.MULTILINE))
+    assert set(listed) == set(public)
+
+    def parameters(function):
+        every = inspect.signature(function).parameters.values()
+        return [(each.name, each.kind, each.default) for each in every if each.name != "self"]
+
+    for name, signature in listed.items():
+        if signature:
+            assert parameters(eval(f"lambda {signature[1:-1]}: None")) == parameters(public[name])
