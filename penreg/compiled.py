@@ -8,16 +8,18 @@ from dataclasses import replace
 import cvxpy as cp
 import numpy as np
 
+from penreg.data.checks import as_number
 from penreg.data.dataset import Dataset
 from penreg.data.memory import require_memory
 from penreg.errors import InputError, UnsupportedError
+from penreg.grid import Target
 from penreg.pilot import PilotFits
 from penreg.problem import Problem, Specification
 from penreg.results.fit import Fit
 from penreg.solvers.conic.formulation import Added, Formulation
 from penreg.solvers.conic.point import Units
 from penreg.solvers.conic.solver import ConicSolver
-from penreg.tracer import Grid, Tracer
+from penreg.tracer import Tracer
 
 _BYTES_PER_ENTRY = 140  # Measured at the peak of CVXPY's rewriting for a back end.
 
@@ -86,9 +88,8 @@ class Compiled:
             constraints=(*self._spec.constraints, *(Added(c, self.beta, intercept) for c in given)),
             solver="cvxpy" if self._spec.solver in ("auto", "native") else self._spec.solver,
         )
-        targets = [self.parameter.value]
-        lams, budgets = (None, targets) if self._by_budget else (targets, None)
-        fit = Tracer(spec, self._data).path(Grid.checked(lams, budgets, None, 1, None))[0]
+        name = "budget" if self._by_budget else "lam"
+        fit = Tracer(spec, self._data).fit(Target(name, as_number(self.parameter.value, name)))
         self.beta.value = fit.scaled_coef
         if intercept is not None:
             intercept.value = fit.intercept

@@ -15,10 +15,12 @@ from penreg.data.checks import as_number
 from penreg.data.dataset import Dataset
 from penreg.errors import InputError, UnsupportedError
 from penreg.freedom import Freedom, require_freedom
+from penreg.grid import Grid
 from penreg.problem import Problem, Specification
+from penreg.results.path import most_penalized_first
 from penreg.results.selection import Selection
 from penreg.terms.losses import Absolute, Huber, Quantile
-from penreg.tracer import Grid, Tracer
+from penreg.tracer import Tracer
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ def select(
                 f"Every fit has more than n / 2 = {n / 2:g} degrees of freedom, which leaves too "
                 "few to estimate the errors' scale. Penalize more, or use cv."
             )
-    order = np.argsort(-path.lams if budgets is None else path.budgets, kind="stable")
+    order = most_penalized_first(path)
     index = int(order[np.argmin(values[order])])
     at_edge = len(order) > 1 and index in order[np.isfinite(values[order])][[0, -1]]
     return Selection(path, criterion.name, values, df, index, at_edge)

@@ -25,6 +25,7 @@ from penreg.data.frames import Table, design_names, is_frame, is_pandas, is_seri
 from penreg.errors import InputError, UnsupportedError
 from penreg.model import Model
 from penreg.results.fit import Fit
+from penreg.results.origin import origin_of
 from penreg.terms.likelihoods import Logistic
 from penreg.terms.loss import Loss
 from penreg.terms.losses import Squared
@@ -88,7 +89,7 @@ class _Penalized(BaseEstimator):
     def _keep(self, fit: Fit, X: Any) -> Self:
         self.fit_, self.lam_, self.budget_ = fit, fit.lam, fit.budget
         self.coef_, self.intercept_ = fit.coef, fit.intercept
-        columns = fit._origin.schema.columns
+        columns = origin_of(fit).schema.columns
         self.n_features_in_ = len(fit.coef if columns is None else columns)
         self.__dict__.pop("feature_names_in_", None)
         # To scikit-learn, columns that pandas has merely numbered have no names.
@@ -98,7 +99,7 @@ class _Penalized(BaseEstimator):
 
     def _features(self, X: Any) -> Any:
         check_is_fitted(self)
-        if is_dask(X) or (_read_by_model(X) and self.fit_._origin.schema.columns):
+        if is_dask(X) or (_read_by_model(X) and origin_of(self.fit_).schema.columns):
             return X  # The fit matches its columns by name.
         with _as_input_errors():
             return validate_data(self, X, reset=False, **_AS_GIVEN)

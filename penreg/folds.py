@@ -25,7 +25,7 @@ class RowFolds:
     @property
     def sizes(self) -> Floats:
         """The weight held out in each fold."""
-        return np.array([self.whole.weights[rows].sum() for rows in self.splits.test])
+        return self.splits.sizes(self.whole.weights)
 
     @property
     def per_repeat(self) -> int:

@@ -6,14 +6,13 @@ from collections.abc import Iterable
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
-
 from penreg.criteria import Criterion, select
 from penreg.cv import cross_validate
-from penreg.data.checks import as_number
+from penreg.data.checks import as_flag, as_number, require_type
 from penreg.data.dataset import read_schema
 from penreg.errors import InputError
 from penreg.formula import Formula, write_formula
+from penreg.grid import Grid, Target
 from penreg.intake import read, read_folds
 from penreg.parallel import choose_jobs
 from penreg.problem import Specification
@@ -27,7 +26,7 @@ from penreg.solvers.conic.backends import require_backend
 from penreg.terms.constraint import Constraint
 from penreg.terms.loss import Loss
 from penreg.terms.penalty import Penalty
-from penreg.tracer import Grid, Tracer
+from penreg.tracer import Tracer
 
 if TYPE_CHECKING:
     from penreg.compiled import Compiled
@@ -64,8 +63,8 @@ class Model(Specification):
     Notes
     -----
     X is an array, a SciPy sparse matrix, a pandas or Polars frame, or with squared loss a Dask
-    array or frame. With a frame, `y`,
-    `weights`, `offset`, `groups` and `folds` may name columns, which are then not features.
+    array or frame. With a frame, `y`, `weights`, `offset`, `groups` and `folds` may name columns,
+    which are then not features.
     """
 
     def __init__(
@@ -80,32 +79,23 @@ class Model(Specification):
         solver: str = "auto",
         tol: float = 1e-7,
     ) -> None:
-        _require(loss, Loss, "loss", "a loss, such as Squared()")
+        require_type(loss, Loss, "loss", "a loss, such as Squared()")
         if not loss.parts:
             raise InputError("The loss's multiplier is 0, so the data play no part. Raise it.")
-        _require(penalty, Penalty | None, "penalty", "a penalty, such as L1()")
-        _require(fixed, Penalty | None, "fixed", "a penalty, such as 0.1 * L2()")
+        require_type(penalty, Penalty | None, "penalty", "a penalty, such as L1()")
+        require_type(fixed, Penalty | None, "fixed", "a penalty, such as 0.1 * L2()")
         constraints = tuple(constraints) if isinstance(constraints, Iterable) else (constraints,)
         for constraint in constraints:
-            _require(
+            require_type(
                 constraint, Constraint, "Each of constraints", "a constraint, such as L2() <= 4"
             )
-        _require(intercept, bool | np.bool_, "intercept", "True or False")
-        _require(standardize, bool | np.bool_, "standardize", "True or False")
-        _require(solver, str, "solver", 'a name, such as "auto"')
+        intercept = as_flag(intercept, "intercept") and not loss.centred
+        standardize = as_flag(standardize, "standardize")
+        require_type(solver, str, "solver", 'a name, such as "auto"')
         solver, tol = solver.lower(), as_number(tol, "tol", positive=True)
         if solver not in ("auto", "native", "cvxpy"):
             require_backend(solver)
-        super().__init__(
-            loss,
-            penalty,
-            fixed,
-            constraints,
-            bool(intercept) and not loss.centred,
-            bool(standardize),
-            solver,
-            tol,
-        )
+        super().__init__(loss, penalty, fixed, constraints, intercept, standardize, solver, tol)
 
     def fit(
         self,
@@ -125,12 +115,10 @@ class Model(Specification):
         ``relax=True`` refits the selected columns without the penalty, and a number in (0, 1]
         refits them at lam * (1 - relax).
         """
-        name, value = self._target(lam, budget, fraction)
+        target = Target.checked(self, lam, budget, fraction)
         if (relax := as_relaxation(relax)) and self.penalty is None:
             raise InputError("relax has no meaning without a penalty. Add one, such as L1().")
-        tracer = Tracer(self, read(self, X, y, weights, offset), relax=relax)
-        target = np.array([tracer.budget_of(value) if name == "fraction" else value])
-        return tracer.path(Grid(lams=target) if name == "lam" else Grid(budgets=target))[0]
+        return Tracer(self, read(self, X, y, weights, offset), relax=relax).fit(target)
 
     def path(
         self,
@@ -153,7 +141,7 @@ class Model(Specification):
         ``form="constrained"``, the grid is the budgets of those lambdas. `relax` is as for `fit`;
         the automatic grid ends before the first point that has no refit.
         """
-        grid = self._grid(lams, budgets, form, points, min_ratio)
+        grid = Grid.checked(self, lams, budgets, form, points, min_ratio)
         data = read(self, X, y, weights, offset)
         return Tracer(self, data, relax=as_relaxation(relax)).path(grid)
 
@@ -195,7 +183,7 @@ class Model(Specification):
             The number of workers; by default, all cores where that is quicker. It does not
             change the result.
         """
-        grid = self._grid(lams, budgets, form, points, min_ratio)
+        grid = Grid.checked(self, lams, budgets, form, points, min_ratio)
         choose_jobs(n_jobs, 0.0, threads=True)
         given = {"y": y, "weights": weights, "offset": offset, "folds": folds, "groups": groups}
         relax = as_relaxation(relax)
@@ -235,7 +223,7 @@ class Model(Specification):
         lams, budgets, form, points, min_ratio, relax
             As for `path`.
         """
-        grid = self._grid(lams, budgets, form, points, min_ratio)
+        grid = Grid.checked(self, lams, budgets, form, points, min_ratio)
         rule, relax = Criterion.checked(criterion, gamma, sigma), as_relaxation(relax)
         return select(self, read(self, X, y, weights, offset), grid, rule, relax)
 
@@ -253,10 +241,10 @@ class Model(Specification):
         """Write the problem that `fit` solves in CVXPY, without solving it."""
         from penreg.compiled import Compiled
 
-        name, value = self._target(lam, budget, fraction)
+        target = Target.checked(self, lam, budget, fraction)
         data = read(self, X, y, weights, offset)
-        target = Tracer(self, data).budget_of(value) if name == "fraction" else value
-        return Compiled(self, data, target, by_budget=name != "lam")
+        value = Tracer(self, data).value_of(target) if target.name == "fraction" else target.value
+        return Compiled(self, data, value, by_budget=target.by_budget)
 
     def explain(self, X: Any, y: Any, *, weights: Any = None, offset: Any = None) -> SolverChoice:
         """Say which solver the model will get on these data, and why not a faster one."""
@@ -285,28 +273,7 @@ class Model(Specification):
         shown += [f"{field.name}={value!r}" for field, value in settings if value != field.default]
         return f"Model({', '.join(shown)})"
 
-    def _target(self, lam: Any, budget: Any, fraction: Any) -> tuple[str, float]:
-        """Return which one of the three was given, and its value."""
-        arguments = {"lam": lam, "budget": budget, "fraction": fraction}
-        given = [name for name, value in arguments.items() if value is not None]
-        if self.penalty is None:
-            if given:
-                raise InputError(
-                    f"{given[0]} has no meaning without a penalty. Add one, such as L1()."
-                )
-            return "lam", 0.0
-        if len(given) != 1:
-            got = " and ".join(given) if given else "none. To choose one from the data, use cv"
-            raise InputError(f"Give exactly one of lam, budget and fraction; got {got}.")
-        return given[0], as_number(arguments[given[0]], given[0])
 
-    def _grid(self, *arguments: Any) -> Grid:
-        if self.penalty is None:
-            raise InputError("A path needs a penalty to vary. Add one, such as L1(), or use fit.")
-        return Grid.checked(*arguments)
-
-
-def _require(value: Any, kind: Any, name: str, wanted: str) -> None:
-    if not isinstance(value, kind):
-        hint = f" Call it: {value.__name__}()." if isinstance(value, type) else ""
-        raise InputError(f"{name} must be {wanted}; got {value!r}.{hint}")
+def require_model(model: Any) -> None:
+    """Refuse an argument `model` that is not one."""
+    require_type(model, Model, "model", "a Model, such as Model(Squared(), L1())")

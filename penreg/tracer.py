@@ -3,61 +3,25 @@
 from __future__ import annotations
 
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from penreg.arrays import Floats
-from penreg.data.checks import as_count, as_grid, as_number, is_sparse
+from penreg.data.checks import is_sparse
 from penreg.data.condense import cross_products, pool, worth_condensing
 from penreg.data.dataset import Dataset
-from penreg.errors import InputError
+from penreg.grid import Grid, Target
 from penreg.pilot import PilotFits
 from penreg.problem import Problem, Specification
 from penreg.relax import refit
 from penreg.results.choice import SolverChoice
+from penreg.results.fit import Fit
 from penreg.results.path import Path
 from penreg.solution import Solution
 from penreg.solvers.grid import automatic_lams
 from penreg.solvers.route import Route
 from penreg.threads import own_threads
-
-
-@dataclass(frozen=True, eq=False)
-class Grid:
-    """Where to solve: at `lams`, at `budgets`, or on the automatic grid in the given `form`."""
-
-    lams: Floats | None = None
-    budgets: Floats | None = None
-    form: str = "penalized"
-    points: int = 100
-    min_ratio: float | None = None
-
-    @classmethod
-    def checked(
-        cls, lams: Any, budgets: Any, form: str | None, points: int, min_ratio: Any
-    ) -> Grid:
-        """Check the arguments of `path` and `cv`."""
-        if lams is not None and budgets is not None:
-            raise InputError("Give lams or budgets, not both.")
-        if form not in (None, "penalized", "constrained"):
-            raise InputError(f'form must be "penalized" or "constrained"; got {form!r}.')
-        if lams is not None or budgets is not None:
-            name, implied = ("lams", "penalized") if budgets is None else ("budgets", "constrained")
-            if form not in (None, implied) or min_ratio is not None:
-                clash = "min_ratio" if min_ratio is not None else f'form="{form}"'
-                raise InputError(f"{clash} does not go with {name}, which is the grid itself.")
-            values = as_grid(lams if budgets is None else budgets, name)
-            return cls(lams=values) if budgets is None else cls(budgets=values, form=implied)
-        if min_ratio is not None and not 0 < as_number(min_ratio, "min_ratio") < 1:
-            raise InputError(f"min_ratio must be between 0 and 1; got {min_ratio}.")
-        return cls(form=form or "penalized", points=as_count(points, "points"), min_ratio=min_ratio)
-
-    @property
-    def automatic(self) -> bool:
-        """Whether the data decide the grid."""
-        return self.lams is None and self.budgets is None
 
 
 class Tracer:
@@ -123,11 +87,18 @@ class Tracer:
         with self._cores():
             return refit(self.problem, solution, self._relax, may_end=may_end)
 
-    def budget_of(self, fraction: float) -> float:
-        """Return a share of the penalty's value at the unpenalized fit."""
+    def value_of(self, target: Target) -> float:
+        """Return a target's lambda or budget. A fraction is of P(b) at the unpenalized fit."""
+        if target.name != "fraction":
+            return target.value
         budgets = self.solve_lams(np.zeros(1), "constrained")[1]
         assert budgets is not None
-        return fraction * float(budgets[0])
+        return target.value * float(budgets[0])
+
+    def grid_at(self, target: Target) -> Grid:
+        """Return the grid of one point at a target."""
+        values = np.array([self.value_of(target)])
+        return Grid(budgets=values) if target.by_budget else Grid(lams=values)
 
     def unexplained(self, solution: Solution) -> float:
         """Return the share of the null model's loss that the last point leaves."""
@@ -144,3 +115,7 @@ class Tracer:
         """Solve on a grid, and restate the solution for the user."""
         solution, budgets = self.solve(grid)
         return self.as_path(solution, budgets, self.refit(solution, may_end=grid.automatic))
+
+    def fit(self, target: Target) -> Fit:
+        """Solve at one target."""
+        return self.path(self.grid_at(target))[0]

@@ -78,6 +78,17 @@ def test_a_frame_gives_the_in_memory_cross_validation(options):
     assert_allclose(beside.coef, LASSO.fit(FRAME[["a", "b"]], Y, lam=0.1).coef)
 
 
+@pytest.mark.parametrize("dtype", ["str", "category"])
+@pytest.mark.parametrize("weights", ["w", WEIGHTS])
+def test_a_level_without_weight_gets_no_dummy(dtype, weights):
+    frame = FRAME[["a", "y", "w"]].assign(kind=FRAME.kind.where(WEIGHTS > 0, "void").astype(dtype))
+    lazy = LASSO.fit(dd.from_pandas(frame, npartitions=7), "y", weights=weights, lam=0.01)
+    held = LASSO.fit(frame, "y", weights=weights, lam=0.01)
+    assert lazy.feature_names == held.feature_names
+    assert "kind_void" not in lazy.feature_names
+    assert lazy.objective == pytest.approx(held.objective)
+
+
 @pytest.mark.parametrize("response", [lambda X: X[:, 0], lambda X: X[:, 0] + X[:, 3]])
 def test_each_block_is_read_once(response):
     reads = []

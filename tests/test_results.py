@@ -156,3 +156,15 @@ def test_an_infinite_lambda_is_left_out_of_a_plot(small):
 def test_an_unknown_axis_is_refused(cv):
     with pytest.raises(pr.InputError, match="budget"):
         cv.path.plot(against="norm")
+
+
+@pytest.mark.parametrize("size", [(7.5, 4.8), (4, 3)])
+def test_the_cv_legend_hides_no_bar(size):
+    from matplotlib.figure import Figure
+
+    X = np.random.default_rng(0).standard_normal((60, 5))
+    cv = pr.Model(pr.Squared(), pr.L1()).cv(X[:, 1:], X[:, 0], points=10)
+    ax = cv.plot(ax=Figure(size, layout="constrained").subplots())
+    ax.figure.draw_without_rendering()
+    highest = ax.transData.transform((cv.lam_min, (cv.mean + cv.se).max()))[1]
+    assert highest < ax.get_legend().get_window_extent().y0

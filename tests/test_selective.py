@@ -217,3 +217,19 @@ def test_plot_cuts_off_far_ends_and_keeps_names_as_text():
     assert [label.get_text() for label in ax.get_yticklabels()] == names
     assert sum(len(line.get_xdata()) for line in ax.lines if line.get_marker() == "<") == 1
     assert ax.get_xlim()[0] > -1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"lam": 0.1}, "Give sigma"),
+        ({"lam": "cv", "sigma": 1}, "Give sigma and a number as lam"),
+        ({"lam": 1e-4, "sigma": 1}, "Raise lam"),
+    ],
+)
+def test_a_job_too_large_to_finish_is_refused(options, message):
+    dummies = sparse.eye_array(24_000, 12_000, format="csc")
+    y = np.random.default_rng(0).standard_normal(24_000)
+    with pytest.raises(pr.InputError, match=message):
+        pr.selective_inference(LASSO, dummies, y, **options)
+    assert not len(pr.selective_inference(LASSO, dummies, y, lam=1, sigma=1).columns)

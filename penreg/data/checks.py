@@ -30,6 +30,19 @@ def as_number(value: Any, name: str, *, positive: bool = False, infinite: bool =
     raise InputError(f"{name} must be a {wanted} number, not {_brief(value)}.")
 
 
+def as_share(value: Any, name: str) -> float:
+    """Return a number strictly between 0 and 1."""
+    if (share := as_number(value, name, positive=True)) >= 1:
+        raise InputError(f"{name} must be a share between 0 and 1, not {share:g}.")
+    return share
+
+
+def as_flag(value: Any, name: str) -> bool:
+    """Return True or False; nothing else stands for them."""
+    require_type(value, bool | np.bool_, name, "True or False")
+    return bool(value)
+
+
 def as_count(value: Any, name: str, *, minimum: int = 1) -> int:
     """Return an integer that is at least `minimum`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
@@ -123,6 +136,13 @@ def one_per_row(array: np.ndarray, name: str, rows: int | None) -> np.ndarray:
             f"{name} has {len(array)} values but X has {rows} rows. Give one value per row."
         )
     return array
+
+
+def require_type(value: Any, kind: Any, name: str, wanted: str) -> None:
+    """Refuse a value that is not of the `kind` that `wanted` puts in words."""
+    if not isinstance(value, kind):
+        hint = f" Call it: {value.__name__}()." if isinstance(value, type) else ""
+        raise InputError(f"{name} must be {wanted}; got {value!r}.{hint}")
 
 
 def require_cells(shape: tuple[int, ...], name: str = "X") -> None:

@@ -104,7 +104,7 @@ def cross_products(data: Dataset, parts: Sequence[Indices] | None = None) -> lis
     if parts is None:
         parts = np.array_split(np.flatnonzero(data.weights), _PARTS)
     X = data.X.tocsr() if is_sparse(data.X) else data.X
-    y = data.y if data.offset is None else data.y - data.offset
+    y = data.y_less_offset
     weights = data.weights / data.weights.max()
     large = X.size * X.shape[1] > 2e9
     return run_tasks(

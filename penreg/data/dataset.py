@@ -37,6 +37,11 @@ class Dataset:
         """The number of rows of positive weight, or of those that they stand in for."""
         return self.condensed or int(np.count_nonzero(self.weights))
 
+    @property
+    def y_less_offset(self) -> Floats:
+        """What least squares has to explain."""
+        return self.y if self.offset is None else self.y - self.offset
+
     def keeping(self, rows: Indices) -> "Dataset":
         """Return the same X with weight on some rows only, once X as a whole has been checked."""
         weights = np.zeros(len(self.weights))
@@ -68,18 +73,7 @@ def read_dataset(
     given = {"y": y, "weights": weights, "offset": offset, **labels}
     table = Table(X) if _has_names(X) else None
     if table is not None:
-        named = {what: value for what, value in given.items() if isinstance(value, str)}
-        columns = {what: table.column(name, what) for what, name in named.items()}
-        if response == "labels" and "y" in named:  # An array forgets the order of categories.
-            columns["y"] = table.series(y, "y")
-        taken = list(named.values())
-        if (
-            isinstance(y, list | tuple)
-            and response == "survival"
-            and all(isinstance(v, str) for v in y)
-        ):
-            given["y"] = tuple(table.column(name, "y") for name in y)
-            taken += y
+        named, columns, taken = _named_columns(table, given, response)
         rows = table.rows
         require_cells((rows, len(table.columns)))
     else:
@@ -89,9 +83,8 @@ def read_dataset(
 
     def argument(what: str) -> tuple[Any, str, int]:
         """Return an argument's values, what errors should call it, and its due length."""
-        if what in named:
-            return columns[what], f"{what} (column {named[what]!r})", rows
-        return given[what], what, rows
+        label = f"{what} (column {named[what]!r})" if what in named else what
+        return columns.get(what, given[what]), label, rows
 
     weights = np.ones(rows) if weights is None else _as_weights(*argument("weights"))
     if table is not None:
@@ -141,6 +134,25 @@ def read_offset(X: Any, offset: Any, rows: int, *, required: bool = False) -> Fl
     vector = _as_offset(offset, "offset", rows)
     require_aligned({"X": X, "offset": offset})
     return vector
+
+
+def _named_columns(
+    table: Table, given: dict[str, Any], response: Response
+) -> tuple[dict[str, str], dict[str, Any], list[str]]:
+    """Return the arguments that name a column, the values named, and the columns so used up."""
+    named = {what: value for what, value in given.items() if isinstance(value, str)}
+    columns: dict[str, Any] = {what: table.column(name, what) for what, name in named.items()}
+    taken, y = list(named.values()), given["y"]
+    if response == "labels" and "y" in named:  # An array forgets the order of categories.
+        columns["y"] = table.series(y, "y")
+    if (
+        response == "survival"
+        and isinstance(y, list | tuple)
+        and all(isinstance(v, str) for v in y)
+    ):
+        columns["y"] = tuple(table.column(name, "y") for name in y)
+        taken += y
+    return named, columns, taken
 
 
 def _has_names(X: Any) -> bool:

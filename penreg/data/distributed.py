@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import dask
 import numpy as np
 
+from penreg.arrays import Floats
 from penreg.data.checks import as_labels, as_vector, is_dask, require_cells
 from penreg.data.condense import CrossProducts, pool
 from penreg.data.dataset import Dataset
 from penreg.data.folds import split_rows
-from penreg.data.frames import Table, is_frame
+from penreg.data.frames import Levels, Table, is_frame
 from penreg.data.schema import Schema
 from penreg.errors import InputError
 from penreg.parallel import quiet_about_large_graphs
@@ -164,11 +166,26 @@ class _Blocks:
             return schema
         column_of = {str(column): self._X[column] for column in self._X.columns}
         distinct = dask.compute(*(column_of[name].drop_duplicates() for name in schema.levels))
-        levels = {
+        levels: Levels = {
             name: Table(values.repeat(2).to_frame(name)).find_levels([name])[name]
             for name, values in zip(schema.levels, distinct, strict=True)
         }
+        if self._given["weights"] is not None:
+            levels = self._with_weight(levels)
         return Schema.of_levels(schema.columns or (), levels, drop_first)
+
+    def _with_weight(self, levels: Levels) -> Levels:
+        """Leave out the levels that only rows of weight 0 have, as in memory."""
+        blocks = enumerate(
+            zip(self.tasks, self.beside(self._given["weights"], "weights"), strict=True)
+        )
+        find = dask.delayed(_weighted_levels)
+        with quiet_about_large_graphs():
+            found = dask.compute(*(find(index, list(levels), *block) for index, block in blocks))
+        used = set().union(*found)
+        return {
+            name: tuple(v for v in values if (name, v) in used) for name, values in levels.items()
+        }
 
 
 def _array_blocks(array: Any) -> list[Any]:
@@ -176,17 +193,31 @@ def _array_blocks(array: Any) -> list[Any]:
     return list(array.to_delayed(optimize_graph=False).ravel())
 
 
-def _condense_block(index: int, schema: Schema, X: Any, *vectors: Any) -> ByFold:
-    """Check one block, and return the cross-products of its rows in each fold."""
-    if X.shape[0] == 0:
-        return {}
+@contextmanager
+def _in_block(index: int) -> Iterator[None]:
+    """Say which block an error's row number belongs to."""
     try:
-        data, labels = _read_block(schema, X, *vectors)
+        yield
     except InputError as error:
         raise InputError(
             f"In block {index} of the Dask data, counting rows from its start: {error}"
         ) from None
-    y = data.y if data.offset is None else data.y - data.offset
+
+
+def _weighted_levels(index: int, names: list[str], X: Any, weights: Any) -> set[tuple[str, Any]]:
+    """Return each column and level that a block has in a row of positive weight."""
+    with _in_block(index):
+        table = Table(X[_block_weights(X, weights) > 0])
+    return {(name, level) for name in names for level in table.series(name, "X").unique()}
+
+
+def _condense_block(index: int, schema: Schema, X: Any, *vectors: Any) -> ByFold:
+    """Check one block, and return the cross-products of its rows in each fold."""
+    if X.shape[0] == 0:
+        return {}
+    with _in_block(index):
+        data, labels = _read_block(schema, X, *vectors)
+    y = data.y_less_offset
     matrix, kept = data.X.tocsr() if hasattr(data.X, "tocsr") else data.X, data.weights > 0
     rows = {
         label: np.flatnonzero(kept & (labels == label))
@@ -198,21 +229,33 @@ def _condense_block(index: int, schema: Schema, X: Any, *vectors: Any) -> ByFold
 def _read_block(
     schema: Schema, X: Any, y: Any, weights: Any, offset: Any, folds: Any
 ) -> tuple[Dataset, np.ndarray]:
+    weights = _block_weights(X, weights)
+    offset = None if offset is None else _block_vector(X, offset, "offset")
+    if schema.levels and not weights.all():  # Rows of weight 0 may have levels that were left out.
+        matrix = Table(X).encode(
+            schema.columns or (), schema.levels, schema.drop_first, weights > 0
+        )
+    else:
+        matrix = schema.encode(X)
+    data = Dataset(matrix, _block_vector(X, y, "y"), weights, offset, schema)
+    return data, _block_vector(X, 0 if folds is None else folds, "folds", as_labels)
+
+
+def _block_vector(X: Any, values: Any, what: str, read: Callable[..., Any] = as_vector) -> Any:
+    """Check the vector that goes with a block: an array, a series, a number or a column's name."""
     rows = X.shape[0]
+    if isinstance(values, str):
+        values = Table(X).column(values, what)
+    elif hasattr(values, "iloc") and not values.index.equals(X.index):
+        raise InputError(f"The indexes of X and {what} disagree. Make {what} a column of X.")
+    return read(np.full(rows, values) if np.isscalar(values) else values, what, rows)
 
-    def vector(values: Any, what: str, read: Callable[..., Any] = as_vector) -> Any:
-        if isinstance(values, str):
-            values = Table(X).column(values, what)
-        elif hasattr(values, "iloc") and not values.index.equals(X.index):
-            raise InputError(f"The indexes of X and {what} disagree. Make {what} a column of X.")
-        return read(np.full(rows, values) if np.isscalar(values) else values, what, rows)
 
-    weights = vector(1.0 if weights is None else weights, "weights")
-    if weights.min() < 0:
+def _block_weights(X: Any, weights: Any) -> Floats:
+    weights = _block_vector(X, 1.0 if weights is None else weights, "weights")
+    if (weights < 0).any():
         raise InputError(f"weights must not be negative, but row {weights.argmin()} is.")
-    offset = None if offset is None else vector(offset, "offset")
-    data = Dataset(schema.encode(X), vector(y, "y"), weights, offset, schema)
-    return data, vector(0 if folds is None else folds, "folds", as_labels)
+    return weights
 
 
 def _merge(*blocks: ByFold) -> ByFold:

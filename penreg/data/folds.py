@@ -22,6 +22,10 @@ class Splits:
     test: list[Indices]
     per_repeat: int
 
+    def sizes(self, weights: Floats) -> Floats:
+        """Return the weight that each fold holds out."""
+        return np.array([weights[rows].sum() for rows in self.test])
+
     @property
     def is_partition(self) -> bool:
         """Whether the test sets are disjoint, and each training set is the union of the others."""

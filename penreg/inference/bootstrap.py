@@ -9,16 +9,20 @@ from typing import Any, Literal
 import numpy as np
 
 from penreg.arrays import Floats, Indices
-from penreg.data.checks import as_count
+from penreg.data.checks import as_count, as_share
 from penreg.data.dataset import read_dataset
 from penreg.errors import InputError, UnsupportedError
-from penreg.inference.estimates import Estimates, as_share
-from penreg.inference.refits import Refits
+from penreg.grid import Target
+from penreg.inference.estimates import Estimates
+from penreg.inference.refits import Draw, Refits
 from penreg.inference.resampling import Pairs, Residuals, why_not_residuals
-from penreg.model import Model, _require
+from penreg.model import Model, require_model
 from penreg.parallel import choose_jobs
+from penreg.problem import Problem
+from penreg.results.fit import Fit
+from penreg.results.origin import origin_of
 from penreg.results.summary import Summary
-from penreg.tracer import Grid, Tracer
+from penreg.tracer import Tracer
 
 _SCHEMES = {
     "residual": "residuals, around the thresholded fit",
@@ -65,7 +69,7 @@ class Bootstrap(Estimates):
     def summary(self) -> Summary:
         """Return a report with the most often selected features first."""
         facts: dict[str, Any] = {"resamples": f"{len(self.intercepts)} of {_SCHEMES[self.scheme]}"}
-        if self.fit._origin.spec.penalty is not None:
+        if origin_of(self.fit).spec.penalty is not None:
             facts = {"lambda": self.fit.lam, "budget": self.fit.budget} | facts
         notes = list(self._notes)
         if self.redrawn:
@@ -117,8 +121,8 @@ def bootstrap(
     seed, n_jobs
         The result depends on the seed, and never on the number of workers.
     """
-    _require(model, Model, "model", "a Model, such as Model(Squared(), L1())")
-    name, value = model._target(lam, budget, fraction)
+    require_model(model)
+    target = Target.checked(model, lam, budget, fraction)
     draws, seed = as_count(draws, "draws", minimum=2), as_count(seed, "seed", minimum=0)
     level = as_share(level, "level")
     if scheme not in ("auto", *_SCHEMES):
@@ -128,11 +132,21 @@ def bootstrap(
         X, y, weights=weights, offset=offset, drop_first=True, response=model.loss.response
     )[0]
     tracer = Tracer(model, data, condense=False)
-    target = np.array([tracer.budget_of(value) if name == "fraction" else value])
-    grid = Grid(lams=target) if name == "lam" else Grid(budgets=target)
+    grid = tracer.grid_at(target)
     fit, problem = tracer.path(grid)[0], tracer.problem
+    chosen, notes = _choose_scheme(scheme, fit, problem, target.by_budget)
+    source = (
+        Pairs(data) if chosen == "pairs" else Residuals.around(fit, problem, data, chosen == "wild")
+    )
+    results = Refits(model, grid, source, seed).run(draws, n_jobs, tracer.threads)
+    return _summarize(results, fit, source, level, problem.design.scale, chosen, notes)
 
-    obstacle, notes = why_not_residuals(fit, problem, name != "lam"), []
+
+def _choose_scheme(
+    scheme: str, fit: Fit, problem: Problem, by_budget: bool
+) -> tuple[str, list[str]]:
+    """Return the scheme to use, and what the summary should say of it."""
+    obstacle, notes = why_not_residuals(fit, problem, by_budget), []
     if obstacle and scheme in ("residual", "wild"):
         raise UnsupportedError(f'scheme="{scheme}" does not apply: {obstacle}. Use "pairs".')
     if scheme == "auto":
@@ -141,15 +155,23 @@ def bootstrap(
     if scheme != "pairs":
         notes.append("The intervals undo the shrinkage, but are too short for weak effects.")
         notes.append("They do not allow for selection; to test a column, use selective_inference.")
-    elif not model.unpenalized:
+    elif not problem.spec.unpenalized:
         notes.append("The intervals are for the shrunk coefficients, and are not consistent at 0.")
-    source = (
-        Pairs(data) if scheme == "pairs" else Residuals.around(fit, problem, data, scheme == "wild")
-    )
+    return scheme, notes
 
-    results = Refits(model, grid, source, seed).run(draws, n_jobs, tracer.threads)
+
+def _summarize(
+    results: list[Draw],
+    fit: Fit,
+    source: Pairs | Residuals,
+    level: float,
+    scale: Floats,
+    scheme: str,
+    notes: list[str],
+) -> Bootstrap:
+    """Turn the resamples' coefficients into standard errors, intervals and frequencies."""
     used = np.unique(np.concatenate([result.columns for result in results]))
-    coefs = np.zeros((draws, len(used)))
+    coefs = np.zeros((len(results), len(used)))
     for row, result in zip(coefs, results, strict=True):
         row[np.searchsorted(used, result.columns)] = result.coef
     spread, frequency, lower, upper = statistics = np.zeros((4, len(fit.coef)))
@@ -165,7 +187,7 @@ def bootstrap(
         lower=lower,
         upper=upper,
         level=level,
-        _scale=problem.design.scale,
+        _scale=scale,
         frequency=frequency,
         scheme=scheme,
         intercepts=np.array([result.intercept for result in results]),

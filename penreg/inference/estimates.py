@@ -9,22 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from penreg.arrays import Floats, Indices
-from penreg.data.checks import as_number
-from penreg.errors import InputError
 from penreg.plot.intervals import Intervals, plot_intervals
 from penreg.results.fit import Fit
+from penreg.results.origin import origin_of
 from penreg.results.summary import Summarized, Summary
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
-
-
-def as_share(value: Any, name: str) -> float:
-    """Return a number strictly between 0 and 1."""
-    if (share := as_number(value, name, positive=True)) >= 1:
-        raise InputError(f"{name} must be a share between 0 and 1, not {share:g}.")
-    return share
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,5 +66,5 @@ class Estimates(Summarized):
     def _report(self, title: str, facts: dict[str, Any], notes: list[str]) -> Summary:
         table, names = self._table(), self.feature_names
         rows = [(names[j], *(values[j] for values in table.values())) for j in self._ranking()]
-        facts = self.fit._origin.facts() | facts | {"level": self.level}
+        facts = origin_of(self.fit).facts() | facts | {"level": self.level}
         return Summary(title, facts, ("feature", *table), rows, notes)

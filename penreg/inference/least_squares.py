@@ -13,11 +13,12 @@ from penreg.data.dataset import Dataset
 from penreg.data.folds import split_rows
 from penreg.errors import InputError
 from penreg.folds import RowFolds
+from penreg.grid import Grid, Target
 from penreg.problem import Problem, Specification
 from penreg.results.fit import Fit
 from penreg.terms.losses import Squared
 from penreg.terms.penalties import L1
-from penreg.tracer import Grid, Tracer
+from penreg.tracer import Tracer
 
 _FOLDS = 10
 # Directions with less than this share of the largest variance are taken for exact collinearity.
@@ -96,7 +97,7 @@ def estimate_sigma(data: Dataset, intercept: bool, seed: int) -> tuple[float, st
     if n < 3:
         raise InputError(f"{n} rows are too few to estimate sigma. Give sigma.")
     if n - p >= min(n / 2, 30):
-        fit = Tracer(spec, data).path(Grid(lams=np.zeros(1)))[0]
+        fit = Tracer(spec, data).fit(Target("lam", 0.0))
         source = "least squares on all columns"
     else:
         fit, source = tuned_fit(spec, data, n // 2, seed), "the cross-validated lasso"

@@ -9,18 +9,22 @@ import numpy as np
 from scipy.special import stdtr, stdtrit
 
 from penreg.arrays import Floats, Indices
-from penreg.data.checks import as_count, as_number
+from penreg.data.checks import as_count, as_number, as_share
 from penreg.data.dataset import Dataset, read_dataset
 from penreg.errors import InputError, UnsupportedError
+from penreg.grid import Target
 from penreg.inference import truncated_normal
-from penreg.inference.estimates import Estimates, as_share
+from penreg.inference.estimates import Estimates
 from penreg.inference.least_squares import Refit, estimate_sigma, free_columns, tuned_fit
-from penreg.model import Model, _require
+from penreg.model import Model, require_model
 from penreg.problem import Problem
 from penreg.results.fit import Fit
 from penreg.results.summary import Summary
 from penreg.terms.context import Pilot
-from penreg.tracer import Grid, Tracer
+from penreg.tracer import Tracer
+
+# Least squares on k columns takes k² memory and k³ time: gigabytes and minutes at this size.
+_MOST_COLUMNS = 10_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -104,7 +108,7 @@ def selective_inference(
     weights
         Precisions: row i has variance sigma² mean(w) / w_i. Rows of weight zero are dropped.
     """
-    _require(model, Model, "model", "a Model, such as Model(Squared(), L1())")
+    require_model(model)
     level, holdout = as_share(level, "level"), as_share(holdout, "holdout")
     seed = as_count(seed, "seed", minimum=0)
     sigma = None if sigma is None else as_number(sigma, "sigma", positive=True)
@@ -114,6 +118,14 @@ def selective_inference(
         raise _refusal(f"with {model.loss!r} the selection is not a linear condition on y")
     data = read_dataset(X, y, weights=weights, offset=offset, drop_first=True)[0]
     problem = _lasso_problem(model, data)
+    if (isinstance(lam, str) or sigma is None) and min(
+        data.count, data.schema.size
+    ) > _MOST_COLUMNS:
+        raise InputError(
+            f"X has {data.count:,} rows and {data.schema.size:,} columns, counting dummies. With "
+            f"more than {_MOST_COLUMNS:,} of both, estimating sigma or choosing lambda takes too "
+            "long. Give sigma and a number as lam, or merge rare levels."
+        )
     if isinstance(lam, str):
         return _by_splitting(model, data, sigma, level, holdout, seed)
     return _by_conditioning(problem, data, as_number(lam, "lam"), sigma, level, seed)
@@ -122,7 +134,7 @@ def selective_inference(
 def _by_conditioning(
     problem: Problem, data: Dataset, lam: float, sigma: float | None, level: float, seed: int
 ) -> SelectiveInference:
-    fit = Tracer(problem.spec, data).path(Grid(lams=np.array([lam])))[0]
+    fit = Tracer(problem.spec, data).fit(Target("lam", lam))
     columns = _selected(problem, fit)
     refit = Refit.of(problem, columns)
     if not refit.identified.all():
@@ -201,7 +213,13 @@ def _by_splitting(
 
 
 def _selected(problem: Problem, fit: Fit) -> Indices:
-    return np.flatnonzero((fit.coef != 0) | free_columns(problem))
+    columns = np.flatnonzero((fit.coef != 0) | free_columns(problem))
+    if len(columns) > _MOST_COLUMNS:
+        raise InputError(
+            f"The lasso keeps {len(columns):,} columns, and intervals can be found for "
+            f"{_MOST_COLUMNS:,} at most. Raise lam, or penalize more columns."
+        )
+    return columns
 
 
 def _standard_errors(refit: Refit, sigma: float) -> Floats:

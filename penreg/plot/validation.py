@@ -22,6 +22,7 @@ from penreg.plot.style import (
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.lines import Line2D
 
 MOST_COUNTS = 12
 
@@ -77,9 +78,19 @@ def plot_cv(
         for i, rule, colour, dashes in choices
         if i is not None
     ]
-    ax.legend(handles=rules, loc="best", fontsize="small", framealpha=1, edgecolor=GREY)
+    _legend_above_the_data(ax, rules)
     _count_along_top(ax, x[points], nonzeros[points])
     return ax
+
+
+def _legend_above_the_data(ax: Axes, rules: list[Line2D]) -> None:
+    """Make room for the legend at the top, since matplotlib's "best" place may hide bars."""
+    legend = ax.legend(
+        handles=rules, loc="upper center", fontsize="small", framealpha=1, edgecolor=GREY
+    )
+    share = min(1.4 * legend.get_window_extent().height / ax.bbox.height, 0.5)
+    bottom, top = ax.get_ylim()
+    ax.set_ylim(bottom, bottom + (top - bottom) / (1 - share))
 
 
 def _count_along_top(ax: Axes, x: Floats, nonzeros: Indices) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 from penreg.arrays import Floats
 from penreg.results.fit import Fit
-from penreg.results.path import Path
+from penreg.results.path import Path, plot_axis, scores_frame
 from penreg.results.summary import Summarized, Summary
 
 if TYPE_CHECKING:
@@ -77,11 +77,7 @@ class CV(Summarized):
 
     def to_frame(self) -> pd.DataFrame:
         """Return a row for each point: lambda, budget, non-zeros, and the error with its se."""
-        import pandas as pd
-
-        path = self.path
-        grid = {"lam": path.lams, "budget": path.budgets, "nonzeros": path.nonzeros}
-        return pd.DataFrame({**grid, "mean": self.mean, "se": self.se})
+        return scores_frame(self.path, mean=self.mean, se=self.se)
 
     def plot(
         self, against: Literal["lam", "budget"] | None = None, *, ax: Axes | None = None
@@ -89,7 +85,7 @@ class CV(Summarized):
         """Draw the error with its standard errors, both choices, and the numbers of non-zeros."""
         from penreg.plot.validation import plot_cv
 
-        against, x = self.path.axis(against)
+        against, x = plot_axis(self.path, against)
         return plot_cv(
             x,
             self.mean,

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Matrix
-from penreg.data.checks import is_dask
 from penreg.data.dataset import Dataset
 from penreg.data.memory import require_memory
 from penreg.errors import InputError
 from penreg.problem import Problem
-from penreg.results.fit import Fit, Origin
-from penreg.results.summary import Summarized, Summary
+from penreg.results.fit import Fit
+from penreg.results.origin import Fitted, Origin
+from penreg.results.summary import Summary
 from penreg.solution import Solution
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Path(Summarized):
+class Path(Fitted):
     """A sequence of fits, stored on the columns that are ever non-zero. ``path[i]`` is a `Fit`.
 
     Attributes
@@ -116,26 +116,6 @@ class Path(Summarized):
             _origin=self._origin,
         )
 
-    @property
-    def feature_names(self) -> list[str]:
-        """The name of each coefficient."""
-        return list(self._origin.schema.names)
-
-    @property
-    def solver(self) -> str:
-        """The method that found the path."""
-        return self._origin.solver
-
-    @property
-    def form(self) -> str:
-        """Whether the "penalized" or the "constrained" form was solved."""
-        return self._origin.form
-
-    @property
-    def local(self) -> bool:
-        """Whether the model is not convex, so that the fits are local solutions."""
-        return self._origin.local
-
     @cached_property
     def coefs(self) -> Floats:
         """The coefficients, points x features, built on first use."""
@@ -158,19 +138,9 @@ class Path(Summarized):
         """The number of non-zero coefficients at each point."""
         return np.count_nonzero(self._coefs, axis=1)
 
-    def predict(self, X: Any, *, offset: Any = None) -> Floats:
-        """Return the predictions, rows x points."""
-        if is_dask(X):
-            return self._origin.lazily(self.predict, X, offset, len(self))
-        return self._origin.spec.loss.mean(self.linear_predictor(X, offset=offset))
-
     def linear_predictor(self, X: Any, *, offset: Any = None) -> Floats:
         """Return eta, rows x points."""
         return self._origin.linear_predictor(X, offset, self._columns, self._coefs, self.intercepts)
-
-    def predict_label(self, X: Any, *, offset: Any = None, threshold: float = 0.5) -> np.ndarray:
-        """Return a logistic model's labels, rows x points."""
-        return self._origin.labels(self.predict(X, offset=offset), threshold)
 
     def to_frame(self) -> pd.DataFrame:
         """Return a row for each point: lambda, budget, loss, gap, intercept and coefficients."""
@@ -194,20 +164,12 @@ class Path(Summarized):
         """
         from penreg.plot.paths import plot_path
 
-        against, x = self.axis(against)
+        against, x = plot_axis(self, against)
         names = [self._origin.schema.names[j] for j in self._columns]
         ylabel = "Standardized coefficient" if self._origin.spec.standardize else "Coefficient"
         return plot_path(
             x, self._scaled_coefs, names, axis=against, ylabel=ylabel, labels=labels, ax=ax
         )
-
-    def axis(self, against: str | None) -> tuple[Literal["lam", "budget"], Floats]:
-        """Return the name and values of a plot's horizontal axis."""
-        if against not in (None, "lam", "budget"):
-            raise InputError(f'against must be "lam" or "budget"; got {against!r}.')
-        if against == "lam" or (against is None and self.form == "penalized"):
-            return "lam", self.lams
-        return "budget", self.budgets
 
     def summary(self) -> Summary:
         """Return a report of the model and a dozen of its points."""
@@ -219,7 +181,33 @@ class Path(Summarized):
         title = f"Path of {len(self)} points, {self.form} form"
         return Summary(title, facts, header, rows, self._origin.notes())
 
+    @property
+    def _points(self) -> tuple[int, ...]:
+        return (len(self),)
+
     def _spread(self, coefs: Floats) -> Floats:
         full = np.zeros((*coefs.shape[:-1], self._origin.schema.size))
         full[..., self._columns] = coefs
         return full
+
+
+def plot_axis(path: Path, against: str | None) -> tuple[Literal["lam", "budget"], Floats]:
+    """Return the name and values of a plot's horizontal axis."""
+    if against not in (None, "lam", "budget"):
+        raise InputError(f'against must be "lam" or "budget"; got {against!r}.')
+    if against == "lam" or (against is None and path.form == "penalized"):
+        return "lam", path.lams
+    return "budget", path.budgets
+
+
+def most_penalized_first(path: Path) -> Indices:
+    """Return the points from the largest lambda or least budget on, which is how ties break."""
+    return np.argsort(-path.lams if path.form == "penalized" else path.budgets, kind="stable")
+
+
+def scores_frame(path: Path, **scores: Floats) -> pd.DataFrame:
+    """Return a row for each point: lambda, budget, non-zeros, and then the `scores`."""
+    import pandas as pd
+
+    grid = {"lam": path.lams, "budget": path.budgets, "nonzeros": path.nonzeros}
+    return pd.DataFrame({**grid, **scores})

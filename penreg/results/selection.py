@@ -10,7 +10,7 @@ import numpy as np
 
 from penreg.arrays import Floats
 from penreg.results.fit import Fit
-from penreg.results.path import Path
+from penreg.results.path import Path, plot_axis, scores_frame
 from penreg.results.summary import Summarized, Summary
 
 if TYPE_CHECKING:
@@ -60,11 +60,7 @@ class Selection(Summarized):
 
     def to_frame(self) -> pd.DataFrame:
         """Return a row for each point: lambda, budget, non-zeros, df and the criterion's value."""
-        import pandas as pd
-
-        path = self.path
-        grid = {"lam": path.lams, "budget": path.budgets, "nonzeros": path.nonzeros}
-        return pd.DataFrame({**grid, "df": self.df, "value": self.values})
+        return scores_frame(self.path, df=self.df, value=self.values)
 
     def plot(
         self, against: Literal["lam", "budget"] | None = None, *, ax: Axes | None = None
@@ -72,7 +68,7 @@ class Selection(Summarized):
         """Draw the criterion, its minimum, and the numbers of non-zeros."""
         from penreg.plot.validation import plot_cv
 
-        against, x = self.path.axis(against)
+        against, x = plot_axis(self.path, against)
         x = np.where(np.isfinite(self.values), x, np.inf)
         return plot_cv(
             x,

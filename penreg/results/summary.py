@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from html import escape
 from typing import Any
 
-_MOST_ROWS = 40
+MOST_ROWS = 40
 
 
 @dataclass(frozen=True)
@@ -52,10 +52,10 @@ class Summary:
         )
 
     def _cells(self) -> list[list[str]]:
-        return [[_cell(value) for value in row] for row in self.rows[:_MOST_ROWS]]
+        return [[_cell(value) for value in row] for row in self.rows[:MOST_ROWS]]
 
     def _notes(self) -> list[str]:
-        hidden = len(self.rows) - _MOST_ROWS
+        hidden = len(self.rows) - MOST_ROWS
         return [f"{hidden} more rows are not shown."] * (hidden > 0) + list(self.notes)
 
 

@@ -42,7 +42,7 @@ class Regression:
         self.design = design = Design(data, intercept=True, standardize=True)
         self.n, self.p = design.shape
         self.varying = np.flatnonzero(design.norms)
-        self._response = data.y if data.offset is None else data.y - data.offset
+        self._response = data.y_less_offset
         y = self._response[design.rows]
         moved = y - y[0]  # Exactly 0 if y is constant.
         mean = design.weights @ moved

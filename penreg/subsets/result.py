@@ -12,8 +12,8 @@ from penreg.data.dataset import read_offset
 from penreg.data.schema import Schema
 from penreg.plot.style import BLUE, GREY, VERMILION, new_axes
 from penreg.results.summary import Summarized, Summary
-from penreg.subsets.criteria import LABELS
 from penreg.subsets.regression import Subsets
+from penreg.subsets.scores import LABELS
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,14 +8,14 @@ from typing import Any, Protocol
 import numpy as np
 
 from penreg.data.checks import as_count
-from penreg.data.dataset import read_dataset
+from penreg.data.dataset import Dataset, read_dataset
 from penreg.data.folds import split_rows
 from penreg.errors import InputError
-from penreg.subsets import criteria
 from penreg.subsets.exact import search_exact
 from penreg.subsets.greedy import search_backward, search_forward, search_stepwise
 from penreg.subsets.regression import RESOLUTION, Regression
 from penreg.subsets.result import SubsetFit
+from penreg.subsets.scores import Search, cross_validated, information, require_usable, safe_size
 
 
 class Selector(Protocol):
@@ -37,7 +37,7 @@ class Selector(Protocol):
         """Select columns of X, and fit y to them by least squares with an intercept."""
 
 
-def _selector(name: str, title: str, search: criteria.Search, description: str) -> Selector:
+def _selector(name: str, title: str, search: Search, description: str) -> Selector:
     """Make the public function for one search."""
 
     def select(
@@ -70,45 +70,8 @@ def _selector(name: str, title: str, search: criteria.Search, description: str) 
         data, named = read_dataset(
             X, y, weights=weights, offset=offset, labels=labels, drop_first=True
         )
-        regression = Regression(data)
-        criteria.require_usable(criterion, regression)
-        size = None if size is None else as_count(size, "size", minimum=0)
-        largest = _largest_size(regression, size, max_size, criterion)
-        splits = None
-        if criterion == "cv":
-            splits = split_rows(named.get("folds", folds), data.weights, y=data.y, seed=seed)
-
-        subsets = search(regression, largest)
-        if size is not None and size >= len(subsets):
-            raise InputError(
-                f"size={size} is more than the {len(subsets) - 1} linearly independent, "
-                f"non-constant columns that X has on its {regression.n} rows. Give a smaller size."
-            )
-        columns, coefs, unexplained = regression.refit(subsets)
-        if splits is None:
-            scores, se = criteria.information(criterion, regression, unexplained), None
-            tied = 0.0
-        else:
-            scores, se = criteria.cross_validated(search, data, splits, len(subsets) - 1)
-            tied = RESOLUTION * regression.spread**2
-        chosen = int(np.argmax(scores <= scores.min() + tied)) if size is None else size
-
-        coef = np.zeros(regression.p)
-        coef[columns] = coefs[chosen] * regression.spread / regression.design.scale[columns]
-        return SubsetFit(
-            coef=coef,
-            intercept=float(regression.level - regression.design.mean @ coef),
-            size=chosen,
-            method=title,
-            criterion=criterion,
-            rss=regression.n * regression.spread**2 * unexplained,
-            scores=scores,
-            se=se,
-            _subsets=subsets,
-            _schema=data.schema,
-            _rows=regression.n,
-            _has_offset=offset is not None,
-            _notes=_notes(regression, criterion, largest, chosen if size is None else None),
+        return _search(
+            search, title, data, size, criterion, max_size, named.get("folds", folds), seed
         )
 
     select.__name__ = select.__qualname__ = name
@@ -116,12 +79,65 @@ def _selector(name: str, title: str, search: criteria.Search, description: str) 
     return select
 
 
+def _search(
+    search: Search,
+    title: str,
+    data: Dataset,
+    size: int | None,
+    criterion: str,
+    max_size: int | None,
+    folds: Any,
+    seed: int,
+) -> SubsetFit:
+    """Find a subset of each size, score them all, and fit the chosen one."""
+    regression = Regression(data)
+    require_usable(criterion, regression)
+    size = None if size is None else as_count(size, "size", minimum=0)
+    largest = _largest_size(regression, size, max_size, criterion)
+    splits = None
+    if criterion == "cv":
+        splits = split_rows(folds, data.weights, y=data.y, seed=seed)
+
+    subsets = search(regression, largest)
+    if size is not None and size >= len(subsets):
+        raise InputError(
+            f"size={size} is more than the {len(subsets) - 1} linearly independent, "
+            f"non-constant columns that X has on its {regression.n} rows. Give a smaller size."
+        )
+    columns, coefs, unexplained = regression.refit(subsets)
+    if splits is None:
+        scores, se = information(criterion, regression, unexplained), None
+        tied = 0.0
+    else:
+        scores, se = cross_validated(search, data, splits, len(subsets) - 1)
+        tied = RESOLUTION * regression.spread**2
+    chosen = int(np.argmax(scores <= scores.min() + tied)) if size is None else size
+
+    coef = np.zeros(regression.p)
+    coef[columns] = coefs[chosen] * regression.spread / regression.design.scale[columns]
+    return SubsetFit(
+        coef=coef,
+        intercept=float(regression.level - regression.design.mean @ coef),
+        size=chosen,
+        method=title,
+        criterion=criterion,
+        rss=regression.n * regression.spread**2 * unexplained,
+        scores=scores,
+        se=se,
+        _subsets=subsets,
+        _schema=data.schema,
+        _rows=regression.n,
+        _has_offset=data.offset is not None,
+        _notes=_notes(regression, criterion, largest, chosen if size is None else None),
+    )
+
+
 def _largest_size(
     regression: Regression, size: int | None, max_size: int | None, criterion: str
 ) -> int:
     """Return the size at which the search stops."""
     if max_size is None:
-        largest = criteria.safe_size(criterion, regression) if size is None else size
+        largest = safe_size(criterion, regression) if size is None else size
     else:
         largest = as_count(max_size, "max_size", minimum=0)
         if size is not None and size > largest:

@@ -135,8 +135,6 @@ def _scores(problem: Problem, fit: Fit, low: Floats, high: Floats) -> Floats:
     A row on a kink of the loss has a range of slopes. A linear program picks those that bring the
     correlations closest to lying between `low` and `high`.
     """
-    from scipy.optimize import linprog
-
     design, used = problem.design, np.flatnonzero(fit.coef)
     centred = fit.intercept - problem.level + problem.spec.intercept * (fit.coef @ design.mean)
     eta = problem.predictor(design.take(used), fit.scaled_coef[used], np.array(centred))
@@ -151,6 +149,16 @@ def _scores(problem: Problem, fit: Fit, low: Floats, high: Floats) -> Floats:
 
     step = 1e-6 * (float(np.median(np.abs(problem.y))) or 1.0) if problem.loss.of_residual else 1e-6
     least, most = (problem.weights * score(eta + s * step, step) for s in (1, -1))
+    return _settle_kinks(problem, least, most, low, high)
+
+
+def _settle_kinks(
+    problem: Problem, least: Floats, most: Floats, low: Floats, high: Floats
+) -> Floats:
+    """Return scores from `least` to `most` whose correlations best keep from `low` to `high`."""
+    from scipy.optimize import linprog
+
+    design = problem.design
     scores, unit = (least + most) / 2, np.abs([least, most]).max() or 1.0
     kinks = np.flatnonzero(most - least > 1e-4 * unit)
     if not kinks.size:

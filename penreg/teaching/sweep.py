@@ -8,21 +8,21 @@ from typing import Any
 import numpy as np
 
 from penreg.arrays import Floats
-from penreg.errors import InputError, UnboundedError
+from penreg.errors import UnboundedError
+from penreg.grid import Grid, Target
 from penreg.intake import read
-from penreg.model import Model
+from penreg.model import Model, require_model
 from penreg.problem import Specification
 from penreg.results.fit import Fit
 from penreg.results.path import Path
-from penreg.tracer import Grid, Tracer
+from penreg.tracer import Tracer
 
 
 class Sweep:
     """The fits that the teaching plots show."""
 
     def __init__(self, model: Model, X: Any, y: Any, weights: Any, offset: Any) -> None:
-        if not isinstance(model, Model):
-            raise InputError(f"model must be a Model, as Model(Squared(), L1()) is; got {model!r}.")
+        require_model(model)
         self.model, self._data = model, read(model, X, y, weights, offset)
         self._tracer = Tracer(model, self._data)
         self.problem = self._tracer.problem
@@ -35,9 +35,7 @@ class Sweep:
 
     def fit(self, lam: Any = None, budget: Any = None, fraction: Any = None) -> Fit:
         """Solve at one target, as `Model.fit` does."""
-        name, value = self.model._target(lam, budget, fraction)
-        target = np.array([self._tracer.budget_of(value) if name == "fraction" else value])
-        return self._tracer.path(Grid(lams=target) if name == "lam" else Grid(budgets=target))[0]
+        return self._tracer.fit(Target.checked(self.model, lam, budget, fraction))
 
     @cached_property
     def centre(self) -> Fit | None:

@@ -8,7 +8,7 @@ from math import log
 import numpy as np
 
 from penreg.arrays import Floats
-from penreg.cv import Curve
+from penreg.curve import Curve
 from penreg.data.dataset import Dataset
 from penreg.data.folds import Splits
 from penreg.errors import InputError
@@ -74,6 +74,5 @@ def cross_validated(
     errors = np.array(
         run_tasks(fold_errors, folds, n_jobs=1, threads=True, label="Cross-validation")
     )
-    weights = np.array([data.weights[rows].sum() for rows in splits.test])
-    curve = Curve(weights / weights.sum(), splits.per_repeat)
+    curve = Curve.of(splits.sizes(data.weights), splits.per_repeat)
     return curve.mean(errors), curve.standard_error(errors)

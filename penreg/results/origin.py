@@ -1,0 +1,144 @@
+"""What a fit and a path both know of their model and data, and so can both do."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.data.checks import as_number, is_dask
+from penreg.data.dataset import read_offset
+from penreg.data.schema import Schema
+from penreg.errors import InputError
+from penreg.problem import Specification
+from penreg.results.summary import Summarized
+from penreg.terms.penalty import Budget, Penalty
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What the fits of one path share."""
+
+    spec: Specification
+    schema: Schema
+    rows: int
+    has_offset: bool
+    form: str
+    solver: str
+    dual_bound: bool
+    local: bool
+    classes: Any
+    relax: float = 0.0
+
+    def linear_predictor(
+        self, X: Any, offset: Any, columns: Indices | slice, coefs: Floats, intercepts: Any
+    ) -> Floats:
+        """Return eta for each row of X, and for each row of `coefs` if it has rows."""
+        matrix = self.schema.encode(X)
+        eta = (matrix[:, columns] @ coefs.T + intercepts).T
+        eta += read_offset(X, offset, matrix.shape[0], required=self.has_offset)
+        return eta.T
+
+    def facts(self) -> dict[str, Any]:
+        """Describe the model and the data."""
+        spec = self.spec
+        terms = {"loss": spec.loss, "penalty": spec.penalty, "fixed": spec.fixed}
+        facts: dict[str, Any] = {label: term for label, term in terms.items() if term is not None}
+        if spec.constraints:
+            facts["constraints"] = ", ".join(map(repr, spec.constraints))
+        if self.relax:
+            how = "without the penalty" if self.relax == 1 else f"at {1 - self.relax:g} * lambda"
+            facts["relaxed"] = f"the selected columns are refitted {how}"
+        if self.classes is not None:
+            facts["predicts"] = "{1!r} against {0!r}".format(*self.classes.tolist())
+        return facts | {"data": f"{self.rows} rows, {self.schema.size} features"}
+
+    def notes(self) -> list[str]:
+        """Say which coefficients each term sees, and what the gap is."""
+        spec = self.spec
+        seen: dict[bool, list[str]] = {True: [], False: []}
+        for term in (spec.penalty, spec.fixed, *spec.constraints):
+            penalty = term.penalty if isinstance(term, Budget) else term
+            if isinstance(penalty, Penalty):
+                for part in penalty.parts:
+                    seen[part.sees_scaled and spec.standardize].append(str(part))
+            elif term is not None:
+                seen[False].append(repr(term))
+        labels = {True: "On the standardized coefficients", False: "In the data's units"}
+        notes = [
+            f"{labels[scaled]}: {', '.join(terms)}." for scaled, terms in seen.items() if terms
+        ]
+        if self.local:
+            notes.append("Lq with q < 1 is not convex, so this is a local solution.")
+        if not self.dual_bound:
+            notes.append(
+                "This model has no dual bound, so the gap is a scaled optimality residual."
+            )
+        return notes
+
+
+class Fitted(Summarized):
+    """A `Fit` or a `Path`. A path's predictions have a column for each point."""
+
+    _origin: Origin
+
+    @property
+    def feature_names(self) -> list[str]:
+        """The name of each coefficient."""
+        return list(self._origin.schema.names)
+
+    @property
+    def solver(self) -> str:
+        """The method that found the solution: "native (...)", or a back end's name."""
+        return self._origin.solver
+
+    @property
+    def form(self) -> str:
+        """Whether the "penalized" or the "constrained" form was solved."""
+        return self._origin.form
+
+    @property
+    def local(self) -> bool:
+        """Whether the model is not convex, so that a better fit may exist elsewhere."""
+        return self._origin.local
+
+    @property
+    def classes(self) -> np.ndarray | None:
+        """The two labels of a logistic model: sorted, or in the order of y's categories."""
+        return self._origin.classes
+
+    @abstractmethod
+    def linear_predictor(self, X: Any, *, offset: Any = None) -> Floats:
+        """Return eta = offset + intercept + X coef."""
+
+    def predict(self, X: Any, *, offset: Any = None) -> Floats:
+        """Return the prediction for each row of X. A frame's columns are matched by name.
+
+        It is on the response's scale: a probability of ``classes[1]``, a count, a relative risk.
+        A Dask X gives a Dask array.
+        """
+        if is_dask(X):
+            from penreg.data.distributed import predict_lazily
+
+            return predict_lazily(self.predict, X, offset, self._points)
+        return self._origin.spec.loss.mean(self.linear_predictor(X, offset=offset))
+
+    def predict_label(self, X: Any, *, offset: Any = None, threshold: float = 0.5) -> np.ndarray:
+        """Return the label of the likelier class, or of ``classes[1]`` above a threshold."""
+        probabilities = self.predict(X, offset=offset)
+        if self.classes is None:
+            raise InputError(f"{self._origin.spec.loss!r} has no classes to predict. Use predict.")
+        return self.classes[(probabilities > as_number(threshold, "threshold")).astype(int)]
+
+    @property
+    def _points(self) -> tuple[int, ...]:
+        """The shape of one row's prediction."""
+        return ()
+
+
+def origin_of(result: Fitted) -> Origin:
+    """Return a result's origin, which the package may read and users need not see."""
+    return result._origin
