@@ -62,14 +62,14 @@ def own_threads(most: int | None = None) -> Iterator[None]:
             _cores.reset(token)
 
 
-def in_slices(task: Callable[[slice], Any], size: int, work: float) -> None:
+def in_slices(task: Callable[[slice], Any], size: int, work: float, grain: int = 16) -> None:
     """Call `task` on slices that cover ``range(size)``, side by side if the `work` is large."""
-    count = int(min(_cores.get() or 1, work // _WORTH_A_THREAD, size // 16))
+    count = int(min(_cores.get() or 1, work // _WORTH_A_THREAD, size // grain))
     if count < 2:
         task(slice(0, size))
         return
     # Cuts at multiples of 16 leave each entry in the same place in BLAS's tiles.
-    cuts = [size * part // count // 16 * 16 for part in range(count)] + [size]
+    cuts = [size * part // count // grain * grain for part in range(count)] + [size]
     others = [_pool().submit(task, slice(*cuts[part : part + 2])) for part in range(1, count)]
     task(slice(*cuts[:2]))
     for other in others:

@@ -8,7 +8,9 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices, Matrix
 from penreg.data.checks import is_sparse
-from penreg.threads import product
+from penreg.threads import in_slices, product
+
+_ROWS_AT_ONCE = 2048
 
 
 @dataclass(frozen=True)
@@ -47,15 +49,12 @@ class Block:
         """Return the rows of Z' diag(weights) Z from `start` on."""
         if self.sparse:
             gram = ((self.values[start:] * weights) @ self.values.T).toarray()
-        elif start == 0:
-            rooted = self.values * np.sqrt(weights)
-            gram = rooted @ rooted.T  # BLAS does half the work on a symmetric product.
         else:
-            gram = product(self.values[start:] * weights, self.values.T)
+            gram = _weighted_products(self.values, weights, start)
         if self.shift.any():
             sums = self.values @ weights
-            gram -= np.outer(self.shift[start:], sums - weights.sum() * self.shift)
-            gram -= np.outer(sums[start:], self.shift)
+            left = np.column_stack([self.shift, sums])[start:]
+            gram -= left @ np.array([sums - weights.sum() * self.shift, self.shift])
         return gram
 
     def kernel(self) -> Floats:
@@ -95,3 +94,24 @@ class Block:
             storage[: len(self)] = self.values
         storage[len(self) : len(shift)] = other.values
         return Block(storage[: len(shift)], shift, storage)
+
+
+def _weighted_products(values: Floats, weights: Floats, start: int) -> Floats:
+    """Return ``(values[start:] * weights) @ values.T``, in slabs of rows that stay cached."""
+    if start and len(weights) <= _ROWS_AT_ONCE:
+        return product(values[start:] * weights, values.T)
+    slabs = [slice(first, first + _ROWS_AT_ONCE) for first in range(0, len(weights), _ROWS_AT_ONCE)]
+    # A fixed number of partial sums makes the result the same for any number of threads.
+    totals = np.zeros((min(len(slabs), 4), len(values) - start, len(values)))
+
+    def add(parts: slice) -> None:
+        for part in range(parts.start, parts.stop):
+            for rows in slabs[part :: len(totals)]:
+                if start:
+                    totals[part] += (values[start:, rows] * weights[rows]) @ values[:, rows].T
+                else:
+                    rooted = values[:, rows] * np.sqrt(weights[rows])
+                    totals[part] += rooted @ rooted.T  # BLAS halves a symmetric product's work.
+
+    in_slices(add, len(totals), totals[0].size * len(weights), grain=1)
+    return totals[0] if len(totals) == 1 else totals.sum(axis=0)

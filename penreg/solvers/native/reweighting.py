@@ -24,7 +24,7 @@ _PATIENCE = 12  # Steps for which a batch keeps its weights.
 _MEMORY = 5  # Steps that Anderson mixing looks back on.
 _MOST_NEWTON_STEPS = 1000
 _RUNAWAY = 100.0  # A spread of eta that suggests a likelihood with no maximum.
-_ENTRIES_AT_ONCE = 1 << 19
+_ENTRIES_AT_ONCE = 1 << 20
 
 
 class _Batch:
