@@ -68,3 +68,10 @@ def _times_and_events(values: Any, name: str, rows: int) -> Floats:
     if time.min() < 0:
         raise InputError(f"{name}'s time is negative in row {time.argmin()}: {time.min():g}.")
     return np.column_stack([time, event])
+
+
+def centre(y: Floats, weights: Floats) -> tuple[float, Floats]:
+    """Return the mean of y, for weights that sum to 1, and the deviations from it."""
+    moved = y - y[0]  # Exactly 0 if y is constant.
+    mean = weights @ moved
+    return float(y[0] + mean), moved - mean

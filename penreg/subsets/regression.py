@@ -10,6 +10,7 @@ import numpy as np
 from penreg.arrays import Floats, Indices
 from penreg.data.dataset import Dataset
 from penreg.data.design import Design
+from penreg.data.response import centre
 
 #: One subset of each size from 0 up, as positions of columns.
 Subsets: TypeAlias = list[list[int]]
@@ -43,12 +44,9 @@ class Regression:
         self.n, self.p = design.shape
         self.varying = np.flatnonzero(design.norms)
         self._response = data.y_less_offset
-        y = self._response[design.rows]
-        moved = y - y[0]  # Exactly 0 if y is constant.
-        mean = design.weights @ moved
-        self.level = float(y[0] + mean)
-        self.spread = float(np.hypot.reduce(np.sqrt(design.weights) * (moved - mean)))
-        self.y = (moved - mean) / (self.spread or 1.0)
+        self.level, deviations = centre(self._response[design.rows], design.weights)
+        self.spread = float(np.hypot.reduce(np.sqrt(design.weights) * deviations))
+        self.y = deviations / (self.spread or 1.0)
         self.correlations = design.correlate((design.weights * self.y)[None])[0]
 
     @property

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from penreg.arrays import Floats, Indices
-from penreg.data.checks import as_number
+from penreg.data.checks import as_share
 from penreg.data.dataset import read_offset
 from penreg.data.schema import Schema
 from penreg.errors import InputError
 from penreg.inference.bayes.diagnostics import diagnose, verdict
 from penreg.inference.bayes.prior import GammaPrior
-from penreg.plot.posterior import plot_intervals, plot_traces
+from penreg.plot.intervals import Intervals, plot_intervals
+from penreg.plot.traces import plot_traces
 from penreg.results.summary import Summarized, Summary
 
 if TYPE_CHECKING:
@@ -140,9 +141,7 @@ class Posterior(Summarized):
         """
         matrix = self._setting.schema.encode(X)
         count = matrix.shape[0]
-        if offset is None and self._setting.has_offset:
-            raise InputError("The posterior has an offset, so give predict one (0 for none).")
-        shift = 0.0 if offset is None else read_offset(X, offset, count)
+        shift = read_offset(X, offset, count, required=self._setting.has_offset)
         mean = matrix @ self.coef.mean(axis=(0, 1)) + self.intercept.mean() + shift
         if level is None:
             return mean
@@ -170,7 +169,7 @@ class Posterior(Summarized):
         columns = self._choose(features, _MOST_DRAWN)
         names, spreads = [self.feature_names[j] for j in columns], self._setting.spreads[columns]
         ends = np.quantile(self.coef[..., columns], [0.5, *_tails(level)], axis=(0, 1)) * spreads
-        others = None
+        methods = {"Posterior median": Intervals(names, *ends)}
         if fit is not None:
             estimates = dict(
                 zip(getattr(fit, "feature_names", ()), getattr(fit, "coef", ()), strict=False)
@@ -178,7 +177,10 @@ class Posterior(Summarized):
             if lacking := [name for name in names if name not in estimates]:
                 raise InputError(f"fit has no feature {lacking[0]!r}. Give a fit to the same X.")
             others = np.array([estimates[name] for name in names]) * spreads
-        return plot_intervals(names, ends, level, others, ax)
+            methods["Penalized fit"] = Intervals(names, others)
+        ax = plot_intervals(methods, ax)
+        ax.set_xlabel(f"Standardized coefficient, with its {100 * level:g}% credible interval")
+        return ax
 
     def plot_trace(self, features: Any = None) -> Figure:
         """Draw each chain's course and histogram, for σ², λ and some features (the 3 largest)."""
@@ -231,8 +233,7 @@ class Posterior(Summarized):
 
 
 def _tails(level: float) -> Sequence[float]:
-    if as_number(level, "level", positive=True) >= 1:
-        raise InputError(f"level must be below 1, such as 0.95, not {level}.")
+    level = as_share(level, "level")
     return (1 - level) / 2, (1 + level) / 2
 
 

@@ -5,9 +5,10 @@ from typing import Any, Literal
 import numpy as np
 
 from penreg.arrays import Floats
-from penreg.data.checks import as_count, as_grid, as_number
+from penreg.data.checks import as_count, as_flag, as_grid, as_number
 from penreg.data.dataset import read_dataset
 from penreg.data.design import Design
+from penreg.data.response import centre
 from penreg.errors import ConvergenceError, InputError
 from penreg.inference.bayes.chains import run_chains, start_chain
 from penreg.inference.bayes.empirical import maximize_evidence
@@ -72,29 +73,15 @@ def bayesian_lasso(
     burn, shrinkage = as_count(burn, "burn", minimum=0), _as_shrinkage(shrinkage)
     seeds = np.random.SeedSequence(None if seed is None else as_count(seed, "seed", minimum=0))
     choose_jobs(n_jobs, 0, threads=True)
-    for name, flag in (("select", select), ("standardize", standardize)):
-        if not isinstance(flag, bool | np.bool_):
-            raise InputError(f"{name} must be True or False, not {flag!r}.")
+    select, standardize = as_flag(select, "select"), as_flag(standardize, "standardize")
 
     data, _ = read_dataset(X, y, weights=weights, offset=offset, drop_first=True)
     design = Design(data, intercept=True, standardize=standardize)
     varying, (n, p) = np.flatnonzero(design.norms), design.shape
     _require_feasible(n, len(varying), 8 * chains * draws * (p + 3))
     roots = np.sqrt(n * design.weights)
-    response = data.y if data.offset is None else data.y - data.offset
-    level, length, unit_y = _normalize(response[design.rows], roots)
-
-    # At this λ², the prior expects about as much signal as noise.
-    balanced = float(np.sum(design.norms**2)) or 1.0
-    if select and len(varying) > _TYPICAL_MODEL_SIZE:
-        balanced *= _TYPICAL_MODEL_SIZE / len(varying)
-    if shrinkage is None:
-        shrinkage = GammaPrior(1, 1 / (10 * balanced))
-    prior = Prior(q, 0.0, 0.0, min(len(varying), n - 1) if select else 0)
-    lam = shrinkage if isinstance(shrinkage, float) else balanced**0.5
-    if isinstance(shrinkage, GammaPrior):
-        prior = prior._replace(shape=shrinkage.shape, rate=shrinkage.rate)
-        lam = ((1 + shrinkage.shape) / (1 / balanced + shrinkage.rate)) ** 0.5
+    level, length, unit_y = _normalize(data.y_less_offset[design.rows], design.weights, roots)
+    shrinkage, prior, lam = _choose_prior(shrinkage, q, select, design)
     ratios = None
     if init is not None:
         ratios = (_as_start(init, p) * design.scale)[varying] * np.sqrt(n) / length
@@ -127,8 +114,8 @@ def bayesian_lasso(
         spreads=design.norms * design.scale,
         shrinkage=shrinkage,
         q=q,
-        select=bool(select),
-        standardize=bool(standardize),
+        select=select,
+        standardize=standardize,
         burn=burn,
         settled=settled,
         noise_seed=int(spare.integers(2**63)),
@@ -136,18 +123,36 @@ def bayesian_lasso(
     return Posterior(coef, intercept, sigma**2, lams, setting)
 
 
-def _normalize(y: Floats, roots: Floats) -> tuple[float, float, Floats]:
+def _choose_prior(
+    shrinkage: Any, q: float, select: bool, design: Design
+) -> tuple[Any, Prior, float]:
+    """Return the shrinkage with its default filled in, the prior, and a first value of λ."""
+    n, columns = design.shape[0], int(np.count_nonzero(design.norms))
+    # At this λ², the prior expects about as much signal as noise.
+    balanced = float(np.sum(design.norms**2)) or 1.0
+    if select and columns > _TYPICAL_MODEL_SIZE:
+        balanced *= _TYPICAL_MODEL_SIZE / columns
+    if shrinkage is None:
+        shrinkage = GammaPrior(1, 1 / (10 * balanced))
+    prior = Prior(q, 0.0, 0.0, min(columns, n - 1) if select else 0)
+    lam = shrinkage if isinstance(shrinkage, float) else balanced**0.5
+    if isinstance(shrinkage, GammaPrior):
+        prior = prior._replace(shape=shrinkage.shape, rate=shrinkage.rate)
+        lam = ((1 + shrinkage.shape) / (1 / balanced + shrinkage.rate)) ** 0.5
+    return shrinkage, prior, lam
+
+
+def _normalize(y: Floats, weights: Floats, roots: Floats) -> tuple[float, float, Floats]:
     """Return the weighted mean of y, and the length and direction of its weighted deviations."""
-    moved = y - y[0]  # Exactly 0 if y is constant.
-    mean = np.average(moved, weights=roots**2)
-    deviations = roots * (moved - mean)
+    level, deviations = centre(y, weights)
+    deviations *= roots
     length = float(np.hypot.reduce(deviations))
     if length == 0:
         raise InputError(
             "y is constant, so the posterior of sigma² piles up at 0 and is improper. Give at "
             "least two rows that differ in y."
         )
-    return y[0] + mean, length, deviations / length
+    return level, length, deviations / length
 
 
 def _as_exponent(q: Any) -> float:

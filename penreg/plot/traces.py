@@ -1,4 +1,4 @@
-"""Credible intervals and the traces of chains."""
+"""The traces of Markov chains."""
 
 from __future__ import annotations
 
@@ -9,29 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from penreg.arrays import Floats
-from penreg.plot.style import BLUE, GREY, PALETTE, PLAIN, VERMILION, new_axes, short
+from penreg.plot.style import PALETTE, PLAIN, new_axes, short
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-
-def plot_intervals(
-    names: Sequence[str], ends: Floats, level: float, others: Floats | None, ax: Axes | None
-) -> Axes:
-    """Draw a line for each name. `ends` has the medians, the lower ends and the upper ends."""
-    ax = new_axes(ax)
-    places, (medians, lower, upper) = np.arange(len(names)), ends
-    ax.axvline(0, color=GREY, linewidth=1)
-    ax.hlines(places, lower, upper, color=BLUE, label=f"{100 * level:g}% credible interval")
-    ax.plot(medians, places, "o", color=BLUE, markersize=5, label="Posterior median")
-    if others is not None:
-        ax.plot(others, places + 0.25, "x", color=VERMILION, markersize=5, label="Penalized fit")
-    ax.set_yticks(places, [short(name) for name in names], **PLAIN)
-    ax.set_ylim(len(names) - 0.3, -0.7)
-    ax.set_xlabel("Change in y per standard deviation of the feature")
-    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
-    return ax
 
 
 def plot_traces(named: Sequence[tuple[str, Floats]]) -> Figure:
