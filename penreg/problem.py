@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from penreg.arrays import Floats, Indices, Mask
+from penreg.arrays import Floats, Indices, Mask, Matrix
 from penreg.data.block import Block
 from penreg.data.dataset import Dataset
 from penreg.data.design import Design
@@ -17,6 +17,7 @@ from penreg.solution import Solution
 from penreg.terms import vetting
 from penreg.terms.constraint import Constraint
 from penreg.terms.context import Context, Pilot
+from penreg.terms.custom import CustomConstraint
 from penreg.terms.loss import Loss
 from penreg.terms.penalty import Budget, Penalty
 from penreg.terms.placed import PlacedPenalty
@@ -100,15 +101,15 @@ class Problem:
 
         context = Context(data.schema, np.arange(p), pilot)
         penalty = PlacedPenalty.place(spec.penalty, context, design.scale)
-        fixed = PlacedPenalty.place(spec.fixed, context, design.scale)
+        fixed = PlacedPenalty.place(spec.fixed, context, design.scale, penalty)
         held = penalty.excluded | fixed.excluded
-        boxes, budgets, general = {}, {}, {}
+        budgets: dict[int, tuple[PlacedPenalty, float]] = {}
+        boxes, general = {}, {}
         for index, given in enumerate(spec.constraints):
-            constraint = vetting.readied(given, "prepare", context)
-            if vetting.is_users(constraint, "conditions"):
-                vetting.check_constraint(constraint, p)
+            constraint = _vetted(vetting.readied(given, "prepare", context), p)
             if isinstance(constraint, Budget):
-                placed = PlacedPenalty.place(constraint.penalty, context, design.scale)
+                others = penalty, fixed, *(other for other, _ in budgets.values())
+                placed = PlacedPenalty.place(constraint.penalty, context, design.scale, *others)
                 budgets[index] = placed, constraint.limit
                 held = held | placed.excluded | (placed.shrinkage.support & (constraint.limit == 0))
             elif (box := constraint.box(p)) is not None:
@@ -135,6 +136,16 @@ class Problem:
         masks = [placed.coupled for placed in self.penalties]
         masks += [term.involves(len(self.lower)) for term in self.general.values()]
         return np.logical_or.reduce(masks)
+
+    @cached_property
+    def linear_rows(self) -> dict[int, tuple[Matrix, Floats, Floats]]:
+        """The general constraints that are lower <= A b <= upper, on the standardized b."""
+        stated = {index: term.rows(len(self.lower)) for index, term in self.general.items()}
+        return {
+            index: (rows[0].multiply(1 / self.design.scale).tocsr(), *rows[1:])
+            for index, rows in stated.items()
+            if rows
+        }
 
     @cached_property
     def origin(self) -> Floats:
@@ -252,6 +263,18 @@ class Problem:
                 "fits are equally good. Penalize them (with L1(), lam=0 gives the fit of least "
                 "penalty), or drop some."
             )
+
+
+def _vetted(constraint: Constraint, size: int) -> Constraint:
+    """Check a user's constraint, and set aside what it inherited from different conditions."""
+    if not vetting.is_users(constraint, "conditions"):
+        return constraint
+    vetting.check_constraint(constraint, size)
+    written = vetting.author(constraint, "conditions")
+    inherited = (vetting.author(constraint, method) for method in ("box", "rows", "involves"))
+    if all(cls is Constraint or issubclass(cls, written) for cls in inherited):
+        return constraint
+    return CustomConstraint(constraint.conditions, repr(constraint))
 
 
 def _intersect(

@@ -6,19 +6,22 @@ gaps, each never negative and so free of cancellation:
     Σ_i w_i [l(eta_i) + l*(-theta_i / w_i) + eta_i theta_i / w_i]  +  [h(b) + h*(g) - g'b].
 
 h* is finite only where |g| is within the L1 and group weights, so theta is first made feasible.
-Only the columns given are looked at: the caller has checked that no other is pulled from zero.
+The caller has checked that its theta pulls no column from zero but those given. Where theta has
+to be moved, the others are checked again.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
 from penreg.data.block import Block
 from penreg.problem import Problem
-from penreg.solvers.optimality import ROUND_OFF, pressure
+from penreg.solvers.optimality import ROUND_OFF, excess, pressure, pull
 from penreg.terms.shrinkage import Shrinkage
 
 # Below this share of a typical gradient, an L1 weight is too small to restore feasibility by
@@ -35,26 +38,57 @@ def relative_gaps(
     eta: Floats,
     theta: Floats,
     coupling: Floats | None = None,
+    everywhere: Callable[[], Shrinkage] | None = None,
 ) -> Floats:
     """Return each point's gap, as a share of the null model's loss.
 
     `coupling` is a subgradient of the terms outside `shrinkage`, in the coefficients and then the
     intercept. With it, or without the loss's conjugate, the result is an optimality residual.
+    `everywhere` gives the shrinkage on all columns; a theta that is exact needs none.
     """
     points = _Points(problem, columns, block, shrinkage, coefs, eta, coupling)
-    curved = sum(shrinkage.curved.values(), shrinkage.group_weights) > 0
-    l1 = shrinkage.weights(1)
-    gaps, by_column = points.gaps(theta, l1, ~curved, ROUND_OFF)
-    if not gaps.max() <= problem.spec.tol:  # Projecting is costly, so scaling is tried first.
-        projected, by_column = points.gaps(theta, l1, ~curved, _NEARLY_FREE)
-        gaps = np.fmin(gaps, projected)
-    if shrinkage.curved and not gaps.max() <= problem.spec.tol:
-        # A faint curve has a conjugate so steep that it is a wall too, at the slope of h at b.
-        steep = ~(by_column <= 0.1 * problem.spec.tol / max(len(columns), 1))
-        steep &= curved & (shrinkage.group_weights == 0)
-        walls = l1 + steep * np.abs(shrinkage.smooth_gradient(coefs))
-        gaps = np.fmin(gaps, points.gaps(theta, walls, ~curved | steep, _NEARLY_FREE)[0])
-    return gaps
+    gaps, moved = points.best_gaps(theta)
+    if everywhere is None or moved is theta or not gaps.max() <= problem.spec.tol:
+        return gaps
+    outside = problem.movable.copy()
+    outside[columns] = False
+    distance = np.sqrt((moved - theta) ** 2 @ (1 / problem.weights))
+    if not outside.any() or distance.max() <= ROUND_OFF * points.drift_unit:
+        return gaps
+
+    # No column's g has moved by more than its norm times the distance. Dividing theta by 1 + s
+    # covers that, and by concavity costs the dual at most s times the objective.
+    whole = everywhere()
+    with np.errstate(divide="ignore", invalid="ignore"):
+        walls = (whole.weights(1) + whole.group_weights)[..., outside]
+        reach = (problem.design.norms[outside] / walls).max(axis=-1)
+        reach *= 1.0 if whole.groups is None else np.sqrt(np.bincount(whole.groups + 1).max())
+        objective = problem.mean_loss(eta) - problem.saturated_loss + shrinkage.value(coefs)
+        covered = gaps + distance * reach * objective / problem.loss_unit
+    if covered.max() <= problem.spec.tol:
+        return covered
+
+    pulls = pull(problem, problem.design.correlate(moved)) - ROUND_OFF * problem.gradient_units
+    pulled = np.flatnonzero(outside & (excess(whole, pulls) > 0).any(axis=0))
+    if not len(pulled):
+        return gaps
+    columns, coefs = np.append(columns, pulled), np.pad(coefs, ((0, 0), (0, len(pulled))))
+    wider = columns, problem.design.take(columns), whole.take(columns), coefs
+    return relative_gaps(problem, *wider, eta, theta, None, everywhere)
+
+
+class _Attempt(NamedTuple):
+    """Each point's relative gap, each coefficient's part in it, and theta before scaling."""
+
+    gaps: Floats
+    by_column: Floats
+    theta: Floats
+
+    def improved_by(self, later: _Attempt) -> _Attempt:
+        """Return the later attempt, except at the points where it did worse."""
+        kept = (self.gaps <= later.gaps) | np.isnan(later.gaps)
+        theta = np.where(kept[:, None], self.theta, later.theta)
+        return _Attempt(np.fmin(self.gaps, later.gaps), later.by_column, theta)
 
 
 @dataclass(eq=False)
@@ -75,10 +109,24 @@ class _Points:
         self.drift_unit = self.problem.loss_unit / self.problem.eta_unit
         self.exact = self.problem.loss.has_conjugate and self.coupling is None
 
-    def gaps(
-        self, theta: Floats, walls: Floats, walled: Mask, faint: float
-    ) -> tuple[Floats, Floats]:
-        """Return each point's relative gap, and each coefficient's part in it."""
+    def best_gaps(self, theta: Floats) -> tuple[Floats, Floats]:
+        """Return each point's relative gap, and the theta that is scaled to give it."""
+        shrinkage, tol = self.shrinkage, self.problem.spec.tol
+        curved = sum(shrinkage.curved.values(), shrinkage.group_weights) > 0
+        l1 = shrinkage.weights(1)
+        best = self.gaps(theta, l1, ~curved, ROUND_OFF)
+        if not best.gaps.max() <= tol:  # Projecting is costly, so scaling is tried first.
+            best = best.improved_by(self.gaps(theta, l1, ~curved, _NEARLY_FREE))
+        if shrinkage.curved and not best.gaps.max() <= tol:
+            # A faint curve has a conjugate so steep that it is a wall too, at the slope of h at b.
+            steep = ~(best.by_column <= 0.1 * tol / max(len(self.columns), 1))
+            steep &= curved & (shrinkage.group_weights == 0)
+            walls = l1 + steep * np.abs(shrinkage.smooth_gradient(self.coefs))
+            best = best.improved_by(self.gaps(theta, walls, ~curved | steep, _NEARLY_FREE))
+        return best.gaps, best.theta
+
+    def gaps(self, theta: Floats, walls: Floats, walled: Mask, faint: float) -> _Attempt:
+        """Return the gaps. Theta is projected for walls below `faint`, and scaled for the rest."""
         shrinkage, coefs, unit = self.shrinkage, self.coefs, self.problem.loss_unit
         nearly_free = walled & (walls < faint * self.units)
         if self.exact:
@@ -96,7 +144,7 @@ class _Points:
             slack = shrinkage.group_weights * shrinkage.direction(coefs) - shrink * on_groups
             gaps += np.abs((slack * coefs).sum(axis=1))
         by_column = _separable_gaps(shrinkage, coefs, shrink * gradient, walled * self.noise) / unit
-        return np.maximum(gaps / unit + by_column.sum(axis=1), residual), by_column
+        return _Attempt(np.maximum(gaps / unit + by_column.sum(axis=1), residual), by_column, theta)
 
     def _measure(self, theta: Floats) -> tuple[Floats, Floats, Mask]:
         """Return g less what bounds absorb, the intercept's g, and where bounds absorb any."""

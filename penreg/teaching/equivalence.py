@@ -87,14 +87,9 @@ def equivalence(
         pairs: list[tuple[Fit | None, Fit]] = list(zip(first, second, strict=True))
         rivals = None
     else:
-        multipliers, rivals = first.lams, None
-        if first.local:
-            # Zero is a local solution at any lambda, so its multiplier says nothing of the top.
-            survey = solve()
-            multipliers = np.where(first.budgets == 0, survey.lams[0], multipliers)
-            rivals = _frontier(first, survey)
-        finite = np.isfinite(multipliers)
-        partners = iter(solve(lams=multipliers[finite]) if finite.any() else ())
+        rivals = _frontier(first, solve()) if first.local else None
+        finite = np.isfinite(first.lams)
+        partners = iter(solve(lams=first.lams[finite]) if finite.any() else ())
         pairs = [(next(partners) if ok else None, first[i]) for i, ok in enumerate(finite)]
     notes = [_note(penalized, constrained, rivals) for penalized, constrained in pairs]
     penalized, constrained = zip(*pairs, strict=True)

@@ -90,7 +90,7 @@ class Cox(Loss):
         return {**vars(self), "_sets": None}  # A stored fit holds none of the data.
 
     def _risk_sets(self, y: Floats) -> _RiskSets:
-        if self._sets is not None and self._sets.y is y:
+        if self._sets is not None and (self._sets.y is y or np.array_equal(self._sets.y, y)):
             return self._sets
         return _RiskSets(y, np.ones(len(y)), self.ties == "efron")
 

@@ -42,7 +42,9 @@ class GeneralizedL1(Penalty):
         return cp.norm1(self._matrix(beta.size) @ beta)
 
     def value(self, beta: Floats) -> float:
-        return float(np.abs(self._matrix(len(beta)) @ beta).sum())
+        D = self._matrix(len(beta))
+        sizes = np.abs(D @ beta)
+        return float(sizes @ (sizes > 1e-15 * (abs(D) @ np.abs(beta))))  # The rest is round-off.
 
     def degree(self, size: int, unit: float) -> float:
         return 1.0

@@ -93,7 +93,8 @@ class Poisson(Loss):
     def expression(self, y: Floats, eta: cp.Expression) -> cp.Expression:
         import cvxpy as cp
 
-        size = np.maximum(y, 1.0)  # Outside the cone, so that large counts leave it well scaled.
+        # A fitted mean is near its count or the null fit's. That size stays outside the cone.
+        size = np.maximum(y, max(y.mean(), 1.0))
         return cp.multiply(size, cp.exp(eta - np.log(size))) - cp.multiply(y, eta)
 
     def value(self, y: Floats, eta: Floats) -> Floats:

@@ -40,8 +40,10 @@ class PlacedPenalty:
     excluded: Mask
 
     @classmethod
-    def place(cls, penalty: Penalty | None, context: Context, scale: Floats) -> PlacedPenalty:
-        """Resolve a penalty's columns and scaling."""
+    def place(
+        cls, penalty: Penalty | None, context: Context, scale: Floats, *beside: PlacedPenalty
+    ) -> PlacedPenalty:
+        """Resolve a penalty's columns and scaling, so that its shrinkage adds to those `beside`."""
         placed = cls(Shrinkage(context.size), (), np.zeros(context.size, dtype=bool))
         for part in penalty.parts if penalty else ():
             seen = context.narrowed(part.within)
@@ -50,13 +52,15 @@ class PlacedPenalty:
             if part.sees_scaled:
                 seen = replace(seen, unit=scale[seen.columns])
             view = np.ones(seen.size) if part.sees_scaled else 1 / scale[seen.columns]
-            for term in _vetted(vetting.readied(part.term, "prepare", seen), seen.size).split(seen.size):
-                placed = placed._plus(
-                    Coupling(term, part.factor, seen.columns, view), bool(part.within)
-                )
+            whole = _vetted(vetting.readied(part.term, "prepare", seen), seen.size)
+            for term in whole.split(seen.size):
+                new = Coupling(term, part.factor, seen.columns, view)
+                placed = placed._plus(new, bool(part.within), beside)
         return placed
 
-    def _plus(self, new: Coupling, narrowed: bool) -> PlacedPenalty:
+    def _plus(
+        self, new: Coupling, narrowed: bool, beside: tuple[PlacedPenalty, ...]
+    ) -> PlacedPenalty:
         """Add a term: as shrinkage if it is that, and else as a coupling."""
         shrinkage, excluded = new.term.shrinkage(len(new.columns)), self.excluded.copy()
         if shrinkage is None or (shrinkage.groups is not None and np.ptp(new.view) > 0):
@@ -70,7 +74,7 @@ class PlacedPenalty:
             shrinkage = shrinkage.of_multiple(new.view)
         if narrowed:
             shrinkage = shrinkage.spread(new.columns, len(excluded))
-        if self.shrinkage.overlaps(shrinkage):
+        if any(other.shrinkage.overlaps(shrinkage) for other in (self, *beside)):
             return replace(self, couplings=(*self.couplings, new))
         return PlacedPenalty(self.shrinkage + shrinkage.times(new.factor), self.couplings, excluded)
 

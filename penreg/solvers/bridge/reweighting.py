@@ -148,8 +148,10 @@ class Reweighting(Solver):
         if free and free.spent <= budget * (1 + HAIR):
             return free
         require_affordable(budget, least.spent * (1 - 1e-9))
-        if budget <= least.spent * (1 + HAIR):  # At zero the penalty's slope is infinite.
-            return least if budget else least._replace(lam=0.0)
+        if budget <= least.spent * (1 + HAIR):
+            # It is a local solution at any lambda, so report the one at which the path reaches it.
+            summit = next(point for point in survey if point.lam <= self.top())
+            return summit if summit.spent <= least.spent * (1 + HAIR) else least
         self._refine(budget, survey)
         known = [*survey, *before, *([free] if free else [])]
         under = [point for point in known if point.spent <= budget * (1 + HAIR)]

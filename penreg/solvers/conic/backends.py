@@ -109,12 +109,12 @@ _ATTEMPTS = {
 
 
 def backends(
-    solver: str, shape: tuple[int, int], *, quadratic: bool, coupled: bool
+    solver: str, shape: tuple[int, int], *, quadratic: bool, coupled: bool, stiff: bool
 ) -> list[Backend]:
     """Return what to try for a model's `solver`.
 
     Left to choose, penreg starts with Clarabel, which takes a `quadratic` loss as it is. For any
-    other loss on more columns than rows it starts with ECOS. The timings are in docs/solvers.md.
+    other loss on more columns than rows it starts with ECOS.
     """
     if solver not in ("auto", "cvxpy"):
         chosen = list(_ATTEMPTS.get(solver.upper(), (Backend(solver.upper(), {}),)))
@@ -125,6 +125,10 @@ def backends(
         chosen = [backend for attempts in rounds for backend in attempts]
         if quadratic and not coupled:  # These are well conditioned, and a third faster so.
             chosen.insert(0, _clarabel(1e-10, iterative_refinement_enable=False))
+        if stiff and not wide:  # Its own scaling spoils long differences.
+            unscaled = _ATTEMPTS["CLARABEL"][-1]
+            chosen.remove(unscaled)
+            chosen[:0] = _clarabel(1e-10, equilibrate_enable=False), unscaled
     # Clarabel's own choice of factorization pays only where both sides are long.
     small = {"direct_solve_method": "qdldl"} if min(shape) <= 500 else {}
     return [replace(b, options=b.options | small) if b.name == "CLARABEL" else b for b in chosen]

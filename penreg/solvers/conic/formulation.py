@@ -66,9 +66,9 @@ class Formulation:
         self.beta = cp.Variable(len(columns), name="beta")
         self.level = cp.Variable(name="level") if problem.spec.intercept else cp.Constant(0.0)
         self.parameter = cp.Parameter(name=form, nonneg=form == "lam" or None)
-        stated = {index: term.rows(len(units.coef)) for index, term in problem.general.items()}
+        others = {i: term for i, term in problem.general.items() if i not in problem.linear_rows}
         seen = [placed.coupled for placed in problem.penalties]
-        seen += [problem.general[i].involves(len(units.coef)) for i in stated if not stated[i]]
+        seen += [term.involves(len(units.coef)) for term in others.values()]
         self._coupled = np.flatnonzero(np.logical_or.reduce(seen))
         self._copy = cp.Variable(len(self._coupled) + 1, name="copy")
         self._constraints = self._bounds()
@@ -78,8 +78,8 @@ class Formulation:
         for index, (placed, limit) in problem.budgets.items():
             size = limit or 1.0
             self._budgets[index] = self._keep(self._penalty(placed, size) <= limit / size), size
-        self._linear = {i: self._linear_rows(*rows) for i, rows in stated.items() if rows}
-        self._general = {i: self._conditions(problem.general[i]) for i in stated if not stated[i]}
+        self._linear = {i: self._linear_rows(*rows) for i, rows in problem.linear_rows.items()}
+        self._general = {i: self._conditions(term) for i, term in others.items()}
         penalty = self._penalty(problem.penalty, units.penalty)
         if form == "least":
             self._link = None if fitted is None else self._define_eta(fitted / units.eta)
@@ -193,7 +193,7 @@ class Formulation:
         return scipy.sparse.csc_array((factor[rows], (rows, places)), shape=shape) @ self._copy
 
     def _linear_rows(self, A: Matrix, lower: Floats, upper: Floats) -> LinearRows:
-        A = A @ scipy.sparse.diags_array(self.units.coef / self.source.design.scale)
+        A = A @ scipy.sparse.diags_array(self.units.coef)
         rows = LinearRows((A, lower, upper), self.columns, self.beta, rescale=self.units.normalized)
         self._constraints += rows.constraints
         return rows

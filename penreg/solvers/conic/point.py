@@ -113,21 +113,25 @@ class Point:
     def gap(self, problem: Problem, budget: float | None) -> float:
         """Return the relative gap, or infinity if a budget is overspent."""
         coefs, eta = self.coef[None], self.eta(problem)[None]
-        shrinkage = self.shrinkage(problem).take(self.columns)
+        whole = self.shrinkage(problem)
+        shrinkage = whole.take(self.columns)
         coupling = None if self.coupling is None else self.coupling[np.append(self.columns, -1)]
         if coupling is not None:
             # A constant column has no gradient to measure this by; the back end's bound covers it.
             coupling[:-1][(problem.design.norms[self.columns] == 0) & ~shrinkage.support] = 0.0
-        gap = relative_gaps(
-            problem, self.columns, self.block, shrinkage, coefs, eta, self.theta[None], coupling
-        )[0]
+        point = shrinkage, coefs, eta, self.theta[None], coupling
+        gap = relative_gaps(problem, self.columns, self.block, *point, lambda: whole)[0]
         for placed, limit, multiplier in self.limits(problem, budget):
             unspent = limit - placed.value(self.columns, coefs)[0]
             leeway = 1e-9 * abs(limit)
             if placed.couplings:
                 leeway += 1e-9 * problem.loss_unit / max(multiplier, problem.balanced_lam)
             gap += multiplier * abs(unspent) / problem.loss_unit if unspent >= -leeway else np.inf
-        if coupling is not None or not (problem.loss.has_conjugate or problem.loss.smooth):
+        # Without a conjugate, the residual above vouches for the point only if theta is its own.
+        vouched = problem.loss.has_conjugate or (
+            problem.loss.smooth and np.array_equal(self.theta, problem.dual(eta[0]))
+        )
+        if coupling is not None or not vouched:
             objective = problem.mean_loss(eta) + problem.fixed.value(self.columns, coefs)
             if budget is None and self.lam > 0:
                 objective += self.lam * problem.penalty.value(self.columns, coefs)

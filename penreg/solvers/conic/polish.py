@@ -8,6 +8,7 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
 from penreg.problem import Problem
+from penreg.solvers.conic.binding import BindingRows
 from penreg.solvers.conic.point import Point, Units
 from penreg.terms.shrinkage import Shrinkage
 
@@ -20,20 +21,24 @@ def polished(problem: Problem, point: Point, units: Units, budget: float | None)
 
     This takes a loss with two derivatives away from r = 0, and no term that only CVXPY describes.
     """
-    if not problem.loss.defines("curvature") or point.coupling is not None:
+    described = len(problem.linear_rows) == len(problem.general)
+    described &= not any(placed.couplings for placed in problem.penalties)
+    if not problem.loss.defines("curvature") or not (described or point.coupling is None):
         return None
     newton = _Newton(problem, point, units, budget)
     for _ in range(_MOST_STEPS):
         free, shrinkage = newton.free(), newton.shrinkage()
-        if len(free) + len(newton.kinks) > _MOST_UNKNOWNS:
+        if len(free) + len(newton.kinks) + len(newton.rows.binding) > _MOST_UNKNOWNS:
             return None
         if (step := newton.step(free, shrinkage)) is None:
             return None
         if newton.advance(free, shrinkage, step):
             break
+    if not newton.rows.hold(newton.coef):
+        return None
     multipliers = newton.multipliers.tolist()
     return replace(
-        point,
+        newton.rows.priced(point),
         coef=newton.coef,
         intercept=newton.intercept,
         theta=newton.theta(),
@@ -45,7 +50,8 @@ def polished(problem: Problem, point: Point, units: Units, budget: float | None)
 class _Newton:
     """The iterate. A row on the loss's kink is held at r = 0, and its theta is an unknown.
 
-    A step lists the free coefficients, the intercept, the binding limits, and those rows.
+    A step lists the free coefficients, the intercept, the binding limits and `Linear` rows, and
+    the rows on the kink.
     """
 
     def __init__(self, problem: Problem, point: Point, units: Units, budget: float | None) -> None:
@@ -59,6 +65,7 @@ class _Newton:
         self.coef, self.intercept = point.coef.copy(), point.intercept
         self.kinks = _rows_on_kink(problem, point)
         self.kink_theta = point.theta[self.kinks]
+        self.rows = BindingRows(problem, point, units)
 
         # Of a limit's multiplier and its slack, the smaller in normalized units is the zero.
         multipliers = np.array([multiplier for _, _, multiplier in limits])
@@ -95,9 +102,12 @@ class _Newton:
         rows = np.vstack([self.block.take(free).dense() * self.unit[free, None], ones * eta_unit])
         hessian, residual = self._stationarity(free, shrinkage, rows)
         normals, overspent = self._binding_limits(free, len(rows))
-        normals = np.vstack([normals, rows[:, self.kinks].T / eta_unit])
+        linear, outside = self.rows.linearized(self.coef, free)
+        residual[: len(free)] -= self.rows.prices @ linear
+        linear = np.pad(linear, ((0, 0), (0, len(ones))))
+        normals = np.vstack([normals, linear, rows[:, self.kinks].T / eta_unit])
         off_kink = (eta - problem.y)[self.kinks] if len(self.kinks) else np.empty(0)
-        misses = np.r_[overspent, off_kink / eta_unit]
+        misses = np.r_[overspent, outside, off_kink / eta_unit]
         system = np.block([[hessian, normals.T], [normals, np.zeros((len(normals),) * 2)]])
         if not np.isfinite(system).all():
             return None
@@ -107,8 +117,8 @@ class _Newton:
 
     def advance(self, free: Indices, shrinkage: Shrinkage, step: Floats) -> bool:
         """Take a step, stopping at kinks and bounds. Tell whether the iterate has settled."""
-        ends = np.cumsum([len(free), self.problem.spec.intercept, self.binding.sum()])
-        in_coef, in_intercept, in_multipliers, in_theta = np.split(step, ends)
+        counts = len(free), self.problem.spec.intercept, self.binding.sum(), len(self.rows.binding)
+        in_coef, in_intercept, in_multipliers, in_rows, in_theta = np.split(step, np.cumsum(counts))
         moved = self.coef.copy()
         moved[free] += in_coef * self.unit[free]
         crossed = self._crossed(shrinkage, moved)[free]
@@ -121,7 +131,7 @@ class _Newton:
         self.intercept += in_intercept.sum() * self.units.eta
         binding = self.binding
         self.multipliers[binding] += in_multipliers * self.units.objective / self.limits[binding]
-        if (self.multipliers < 0).any():
+        if self.rows.reprice(in_rows) or (self.multipliers < 0).any():
             self.binding, self.multipliers = self.multipliers > 0, np.maximum(self.multipliers, 0.0)
             return False
         return np.abs(step).max(initial=0.0) < 1e-9 and not crossed.any()

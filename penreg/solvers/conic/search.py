@@ -24,7 +24,9 @@ from penreg.solvers.optimality import ROUND_OFF, excess, pull
 _FEW_COLUMNS = 100
 _NEWCOMERS = 40
 # A formulation is kept while lambda stays within this factor of the one that its units suit.
-_REACH = 1e4
+_REACH, _STIFF_REACH = 1e4, 2.0
+# Couplings on more columns than this are stiff: third differences have a condition number of n^3.
+_LONG = 500
 _FEASIBLE = 1e-9
 # With more non-zeros than this, polishing costs far more than the solve, and is a last resort.
 _CHEAP_TO_POLISH = 300
@@ -37,11 +39,14 @@ class Search:
         self.problem, self.form = problem, form
         loss = problem.loss.expression(problem.y, cp.Variable(len(problem.y)))
         quadratic = loss.is_qpwa() and not loss.is_pwl()
+        stiff = sum(len(c.columns) for p in problem.penalties for c in p.couplings) > _LONG
+        self._reach = _STIFF_REACH if stiff else _REACH
         self._backends = backends(
             problem.spec.solver,
             problem.design.shape,
             quadratic=quadratic,
             coupled=bool(problem.coupled.any()),
+            stiff=stiff,
         )
         self._everything = np.flatnonzero(problem.movable | (problem.origin != 0))
         self._columns = self._first_columns()
@@ -63,7 +68,7 @@ class Search:
     def solve(self, target: float) -> Certified:
         """Return the solution at a lambda or budget, or raise."""
         near = self._lam_near(target) if target > 0 else 0.0
-        if not self._lam / _REACH <= near * (1 + 1e-9) <= self._lam * _REACH * 10:
+        if not self._lam / self._reach <= near * (1 + 1e-9) <= self._lam * self._reach * 10:
             self._lam, self._formulation = near, None
         failures: list[Exception] = []
         for attempt, backend in enumerate(self._backends):

@@ -22,6 +22,7 @@ def snapped(
     smaller is taken to be the zero. `tolerance` settles the ties that coupled penalties cause,
     and no coefficient moves further than `farthest`.
     """
+    point = _without_idle_caps(problem, point)
     columns, coef, gradient = point.columns, point.coef, point.gradient()
     unit, lower, upper = units.coef[columns], problem.lower[columns], problem.upper[columns]
     shrinkage = point.shrinkage(problem).take(columns)
@@ -47,6 +48,17 @@ def snapped(
     return within_budgets(problem, replace(point, coef=np.clip(coef, lower, upper)), None)
 
 
+def _without_idle_caps(problem: Problem, point: Point) -> Point:
+    """Clear the trace of a multiplier that a back end leaves on a cap with room to spare."""
+    multipliers = dict(point.budget_multipliers)
+    for index, multiplier in multipliers.items():
+        placed, limit = problem.budgets[index]
+        slack = placed.value(point.columns, point.coef[None])[0] < limit * (1 - 1e-4)
+        if slack and multiplier * limit < 1e-6 * problem.loss_unit:
+            multipliers[index] = 0.0
+    return replace(point, budget_multipliers=multipliers)
+
+
 def _tied(problem: Problem, point: Point, units: Units, tolerance: float) -> Floats:
     """Let each coupled penalty make its own zeros and ties exact."""
     full = point.full_coef(len(problem.origin))
@@ -64,18 +76,17 @@ def _tied(problem: Problem, point: Point, units: Units, tolerance: float) -> Flo
 
 def _on_linear_rows(problem: Problem, columns: Indices, coef: Floats) -> Floats:
     """Restore the `Linear` rows that snapping broke by a hair, moving no zero, bound or tie."""
-    stated = [rows for term in problem.general.values() if (rows := term.rows(len(problem.origin)))]
     free = (coef != 0) & (problem.lower[columns] < coef) & (coef < problem.upper[columns])
     for placed in problem.penalties:
         free &= ~placed.coupled[columns]
-    if not stated or not free.any():
+    if not problem.linear_rows or not free.any():
         return coef
     from scipy.sparse import diags_array, vstack
     from scipy.sparse.linalg import lsqr
 
-    matrices, *limits = zip(*stated, strict=True)
+    matrices, *limits = zip(*problem.linear_rows.values(), strict=True)
     lower, upper = map(np.concatenate, limits)
-    A = vstack(matrices, format="csr")[:, columns] @ diags_array(1 / problem.design.scale[columns])
+    A = vstack(matrices, format="csr")[:, columns]
     sums, sizes = A @ coef, abs(A) @ np.abs(coef)
     misses = np.clip(sums, lower, upper) - sums
     tight = (np.minimum(sums - lower, upper - sums) <= 1e-9 * sizes) & (sizes > 0)

@@ -192,16 +192,16 @@ class ConicSolver(Solver):
         if np.isinf(top):
             return top, None
         point, gap = self._summit.null()
-        if self.problem.spec.constraints and top > 0:  # Their multipliers depend on lambda.
-            with suppress(ConvergenceError):
+        if self.problem.spec.constraints:  # Their multipliers depend on lambda.
+            with suppress(ConvergenceError, UnboundedError):
                 point = point.with_duals_of(self._by_lam.solve(top).point)
         return top, Certified(point, gap)
 
     def _spare_duals(self, point: Point) -> int:
         """Return by how many the unknown duals, apart from lambda, outnumber their equations.
 
-        Each free coefficient gives an equation. Each binding cap has an unknown, and so does each
-        row on a kink of the loss.
+        Each free coefficient gives an equation. Each binding cap or `Linear` row has an unknown,
+        and so does each row on a kink of the loss.
         """
         problem, columns, coef = self.problem, point.columns, point.coef
         free = (coef != 0) & (problem.lower[columns] < coef) & (coef < problem.upper[columns])
@@ -209,6 +209,9 @@ class ConicSolver(Solver):
             int(placed.value(columns, coef[None])[0] >= limit * (1 - 1e-6))
             for placed, limit in problem.budgets.values()
         )
+        for A, lower, upper in problem.linear_rows.values():
+            sums, sizes = A[:, columns] @ coef, abs(A[:, columns]) @ np.abs(coef)
+            caps += np.count_nonzero(np.minimum(sums - lower, upper - sums) < 1e-6 * sizes)
         if problem.loss.smooth:
             return caps - int((free & problem.penalty.support[columns]).sum())
         on_kink = np.abs(problem.y - point.eta(problem)) < 1e-7 * problem.eta_unit

@@ -38,7 +38,7 @@ class Summit:
             low = next((lam for lam in high / 10.0 ** np.arange(1, 9) if self._cost(lam)), 0.0)
             if low == 0:
                 return 0.0
-            if self._cost(low) < _FADING and self._cost(low) < self._cost(low / 10):
+            if not self._cost(low, _FADING) and self._cost(low) < self._cost(low / 10):
                 return np.inf
             return self._refined(low, high)
         except ConvergenceError:
@@ -78,8 +78,8 @@ class Summit:
         )
         return float(problem.mean_loss(point.eta(problem)[None])[0]) + fixed, penalty
 
-    def _cost(self, lam: float) -> float:
-        """Return lambda (P - least) as a share of the null loss, or 0 if that is only noise."""
+    def _cost(self, lam: float, faint: float = _SPENT) -> float:
+        """Return lambda (P - least) over the null loss, or 0 if P is all but at its least."""
         over = self._sides(lam)[1] - self._least
         cost = lam * over / self._problem.loss_unit
-        return cost if cost > _SPENT and over > 1e-7 * abs(self._least) else 0.0
+        return cost if cost > faint and over > 5 * faint * abs(self._least) else 0.0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -129,7 +129,8 @@ class NativePath(Solver):
             shrinkage = problem.shrinkage(lams[chunk, None], columns)
             eta = problem.predictor(block, coefs[chunk], fitted.intercepts[chunk])
             losses[chunk] = problem.mean_loss(eta)
-            point = shrinkage, coefs[chunk], eta, problem.dual(eta)
+            everywhere = partial(problem.shrinkage, lams[chunk, None])
+            point = shrinkage, coefs[chunk], eta, problem.dual(eta), None, everywhere
             gaps[chunk] = np.where(moving[chunk], relative_gaps(problem, columns, block, *point), 0)
         if budgets is not None:
             unspent = budgets - problem.penalty.value(columns, coefs)
