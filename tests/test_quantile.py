@@ -1,7 +1,8 @@
-"""The simplex method for Absolute and Quantile, against HiGHS."""
+"""The native solvers for Absolute and Quantile, against HiGHS and hand-written CVXPY."""
 
 from dataclasses import dataclass
 
+import cvxpy as cp
 import numpy as np
 import pytest
 import scipy.sparse
@@ -22,12 +23,19 @@ class Case:
     tau: float = 0.5
     intercept: bool = True
     sparse: bool = False
+    signs: np.ndarray | None = None
+
+    @property
+    def bounds(self):
+        signs = np.zeros(len(self.rates)) if self.signs is None else self.signs
+        return np.where(signs > 0, 0, -np.inf), np.where(signs < 0, 0, np.inf)
 
     def run(self, method, **arguments):
         model = pr.Model(
             pr.Quantile(self.tau),
             pr.WeightedL1(self.rates),
             fixed=self.fixed * pr.L1() if self.fixed else None,
+            constraints=[] if self.signs is None else [pr.Bounds(*self.bounds)],
             intercept=self.intercept,
             standardize=False,
             solver="native",
@@ -54,6 +62,9 @@ class Case:
         if most_loss is not None:
             cost, within = penalty, {"A_ub": [loss], "b_ub": [most_loss]}
         tight = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
+        lower, upper = self.bounds
+        most = np.r_[upper[kept], -lower[kept], np.full(2 * n + 2, np.inf)]
+        within["bounds"] = np.c_[np.zeros(len(most)), most]
         return linprog(cost, A_eq=equations, b_eq=self.y, options=tight, **within).fun
 
 
@@ -73,7 +84,9 @@ def make_case(seed, n, p, kind):
         rates = rng.choice([0.5, 1, 3, np.inf], p)
         rates[: min(2, np.count_nonzero(weights) - 1)] = 0
     fixed, tau = rng.choice([0, 0, 0.01]), rng.choice([0.5, 0.5, 0.1, 0.75])
-    return Case(X, y, weights, rates, fixed, tau, bool(rng.random() < 0.7), rng.random() < 0.3)
+    intercept, sparse = bool(rng.random() < 0.7), rng.random() < 0.3
+    signs = rng.choice([-1, 0, 1, 1], p) if rng.random() < 0.4 else None
+    return Case(X, y, weights, rates, fixed, tau, intercept, sparse, signs)
 
 
 CASES = st.builds(
@@ -125,9 +138,13 @@ def test_lambda_zero_gives_the_fit_of_least_penalty(case):
     assert penalty == pytest.approx(case.highs(most_loss=loss + 1e-13), abs=1e-6)
 
 
-@pytest.mark.parametrize("kind", ["plain", "ties", "duplicates"])
-def test_tall_data(kind):
+@pytest.mark.parametrize(
+    ("kind", "signs"),
+    [("plain", None), ("ties", None), ("duplicates", None), ("plain", [1, -1, -1, 0, 1, 1])],
+)
+def test_tall_data(kind, signs):
     case = make_case(1, 3000, 6, kind)
+    case.signs = signs and np.array(signs)
     path = case.run("path", points=30)
     for fit in (path[10], case.run("fit", lam=0)):
         loss, penalty = case.measure(fit)
@@ -149,7 +166,113 @@ def test_sums_of_losses_with_offsets_agree_with_cvxpy(penalty):
 @pytest.mark.parametrize("form", ["penalized", "constrained"])
 def test_nearly_collinear_columns_down_to_tiny_lambdas(form):
     case = make_case(1006, 60, 200, "ties")
-    case.X = case.X[:, :1] + 1e-4 * case.X
+    case.X, case.signs = case.X[:, :1] + 1e-4 * case.X, None
     fit = case.run("path", form=form, points=10)[9]
     loss, penalty = case.measure(fit)
     assert loss + fit.lam * penalty == pytest.approx(case.highs(fit.lam), rel=1e-7)
+
+
+def group_norms(b):
+    return np.sqrt(3) * cp.sum(cp.norm(cp.reshape(b, (-1, 3), order="C"), axis=1))
+
+
+#: For p columns: the penalty, its formula, and the bounds.
+BEYOND_THE_SIMPLEX = {
+    "box": lambda p: (pr.L1(), cp.norm1, (-0.3, 0.6)),
+    "ridge": lambda p: (pr.L2(), cp.sum_squares, None),
+    "net": lambda p: (pr.ElasticNet(0.5), lambda b: cp.norm1(b) / 2 + cp.sum_squares(b) / 4, None),
+    "bridge": lambda p: (pr.Lq(1.5), lambda b: cp.sum(cp.abs(b) ** 1.5), (0, 1)),
+    "groups": lambda p: (pr.GroupL1(np.arange(p) // 3), group_norms, None),
+    "sparse groups": lambda p: (
+        pr.GroupL1(np.arange(p) // 3) + pr.L1(),
+        lambda b: group_norms(b) + cp.norm1(b),
+        (0, 5),
+    ),
+}
+each_penalty = pytest.mark.parametrize("name", BEYOND_THE_SIMPLEX)
+
+
+def interior_model(name, p):
+    penalty, _, bounds = BEYOND_THE_SIMPLEX[name](p)
+    constraints = [pr.Bounds(*bounds)] if bounds else []
+    return pr.Model(
+        pr.Quantile(0.3), penalty, constraints=constraints, standardize=False, solver="native"
+    )
+
+
+def clarabel(name, X, y, lam):
+    """The least objective, and the coefficients that reach it."""
+    _, formula, bounds = BEYOND_THE_SIMPLEX[name](X.shape[1])
+    b = cp.Variable(X.shape[1])
+    r = y - X @ b - cp.Variable()
+    objective = cp.mean(cp.maximum(0.3 * r, -0.7 * r)) + lam * formula(b)
+    problem = cp.Problem(cp.Minimize(objective), [bounds[0] <= b, b <= bounds[1]] if bounds else [])
+    tol = 1e-8 if name == "bridge" else 1e-10  # Clarabel gets no further on the powers.
+    return problem.solve("CLARABEL", tol_gap_abs=tol, tol_gap_rel=tol), b.value
+
+
+@each_penalty
+@pytest.mark.parametrize(
+    ("n", "p", "kind"), [(60, 6, "ties"), (15, 90, "plain"), (20, 24, "duplicates")]
+)
+def test_the_interior_point_method_reaches_the_optimum_in_both_forms(name, n, p, kind):
+    case, model = make_case(3, n, p, kind), interior_model(name, p)
+    path = model.path(case.X, case.y, points=5)
+    for fit in (path[1], path[2]):
+        best, coef = clarabel(name, case.X, case.y, fit.lam)
+        assert fit.solver == "native (interior point)"
+        assert fit.objective == pytest.approx(best, abs=1e-7)
+        if kind == "plain" and name not in ("ridge", "bridge"):
+            assert np.array_equal(fit.coef == 0, np.abs(coef) < 1e-6)
+
+        same = model.fit(case.X, case.y, budget=fit.budget)
+        assert same.penalty_value <= fit.budget * (1 + 1e-9)
+        assert same.loss == pytest.approx(fit.loss, abs=1e-7)
+        dual_value = clarabel(name, case.X, case.y, same.lam)[0] - same.lam * fit.budget
+        assert same.loss == pytest.approx(dual_value, abs=1e-7)
+        assert same.lam == 0 or model.fit(case.X, case.y, lam=0.99 * same.lam).budget > fit.budget
+
+
+@pytest.mark.parametrize("name", ["box", "net", "groups"])
+def test_the_interior_point_top_is_where_a_fit_to_ties_first_moves(name):
+    case = make_case(4, 60, 6, "ties")
+    path = interior_model(name, 6).path(case.X, case.y, points=2, min_ratio=0.999)
+    assert path.budgets[0] == 0 < path.budgets[1]
+    assert path[0].loss == pytest.approx(clarabel(name, case.X, case.y, path.lams[0])[0], abs=1e-7)
+
+
+def test_ridge_ends_at_the_shortest_perfect_fit_with_a_multiplier_of_zero():
+    case, model = make_case(5, 10, 30, "plain"), interior_model("ridge", 30)
+    shortest = np.linalg.pinv(case.X - case.X.mean(axis=0)) @ case.y
+    for budget in (shortest @ shortest, 1e3):
+        fit = model.fit(case.X, case.y, budget=budget)
+        assert fit.lam == 0
+        assert fit.coef == pytest.approx(shortest, abs=1e-6)
+
+
+@each_penalty
+def test_one_huge_y_moves_no_interior_point_fit(name):
+    case, model = make_case(6, 41, 6, "plain"), interior_model(name, 6)
+    large, huge = (model.fit(case.X, np.r_[y, case.y[1:]], lam=0.02) for y in (50, 1e12))
+    assert huge.coef == pytest.approx(large.coef, abs=1e-5)
+
+
+@pytest.mark.parametrize("penalty", [pr.L1(), pr.ElasticNet(0.5)])
+def test_the_multipliers_of_sign_bounds_agree_with_cvxpy(penalty):
+    case = make_case(7, 41, 6, "plain")
+    ours, theirs = (
+        pr.Model(pr.Absolute(), penalty, constraints=[pr.Bounds(upper=0)], solver=solver).fit(
+            case.X * [1, 1, -1, 1, 1, 1], case.y, lam=0.02
+        )
+        for solver in ("native", "cvxpy")
+    )
+    assert ours.multipliers[0].max() > 0
+    assert ours.multipliers[0] == pytest.approx(theirs.multipliers[0], abs=1e-6)
+
+
+def test_an_interior_point_that_falls_short_raises_or_gives_way_to_cvxpy(monkeypatch):
+    monkeypatch.setattr("penreg.solvers.native.quantile.barrier._MOST_STEPS", 2)
+    case = make_case(8, 41, 6, "plain")
+    with pytest.raises(pr.ConvergenceError, match="interior-point"):
+        interior_model("ridge", 6).fit(case.X, case.y, lam=0.1)
+    assert "native" not in pr.Model(pr.Absolute(), pr.L2()).fit(case.X, case.y, lam=0.1).solver

@@ -48,7 +48,8 @@ def _residuals(program: Program, basis: Basis) -> Floats:
 def _is_far(program: Program, residuals: Floats, lam: float, size: int) -> bool:
     """Tell whether some column's pull exceeds its price by more than a sample's would by chance."""
     theta = np.where(residuals < 0, program.slopes[0], program.slopes[1])
-    excess = np.abs(program.columns @ theta) - program.prices[0] - lam * program.prices[1]
+    pulls = (np.outer([-1, 1], program.columns @ theta) - program.walls).max(axis=0)
+    excess = pulls - program.prices[0] - lam * program.prices[1]
     return bool(excess.max(initial=0.0) > 2 * np.sqrt(theta @ theta * len(theta) / size))
 
 

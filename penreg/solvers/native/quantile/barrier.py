@@ -47,7 +47,7 @@ class Iterate(NamedTuple):
     @property
     def gap(self) -> float:
         """The sum of the products."""
-        return self.slacks @ self.duals + self.cones @ self.cone_duals
+        return self.slacks.dot(self.duals) + self.cones.dot(self.cone_duals)
 
 
 class Misses(NamedTuple):
@@ -94,23 +94,27 @@ class Barrier:
 
     def solve(self) -> tuple[Floats, float, Floats, float]:
         """Return the coefficients, intercept, theta and lambda, for the caller to certify."""
-        point, trail, errors, unit = self._start(), [], [], self._problem.loss_unit
+        trail: list[Iterate] = []
+        point, errors, unit = self._start(), [], self._problem.loss_unit
+        slopes = self._slopes.reshape(2, -1).max(axis=0)
         with np.errstate(all="ignore"):  # A breakdown ends the loop, and fails the certificate.
             for _ in range(_MOST_STEPS):
                 stop_if_abandoned()
                 misses, x, lam = self._misses(point), self._pieces(point), self._lam_at(point)
-                error = np.abs(misses.prices) @ x + np.abs(misses.rows) @ np.abs(point.theta)
+                error = np.abs(misses.prices) @ x + np.abs(misses.rows) @ slopes
                 error += np.abs(misses.pulls) @ np.abs(point.coef) + lam * abs(misses.overspent)
                 if trail and not np.isfinite(error + point.gap):
                     break
                 trail.append(point)
-                errors.append(max(error + point.gap, _ACCURACY * unit))
+                errors.append(max(float(error) + point.gap, _ACCURACY * unit))
                 if point.gap + min(error, 1e3 * point.gap) < _ACCURACY * self._stake(point):
                     break
                 point = self._advance(point, misses, error)
-        best = len(errors) - 1 - int(np.argmin(errors[::-1]))
-        point = trail[best]
-        earlier = next((old for old in trail[best::-1] if old.gap > 300 * point.gap), point)
+            best = len(errors) - 1 - int(np.argmin(errors[::-1]))
+            point = trail[best]
+            earlier = next((old for old in trail[best::-1] if old.gap > 300 * point.gap), point)
+            if self._split[self._members].any():
+                point = self._centred(self._centred(point))
         intercept = float(point.coef[len(self._units) :].sum())
         return self._snapped(point, earlier), intercept, point.theta, self._lam_at(point)
 
@@ -135,6 +139,18 @@ class Barrier:
         cones = scaling.aim(mu, step.cones, step.cone_duals)
         step = newton(misses._replace(products=products, cones=cones))
         return point.plus(min(1.0, 0.99 * self._reach(point, step)), step)
+
+    def _centred(self, point: Iterate) -> Iterate:
+        """Step towards the path, off which a group and its dual are out of line by √mu.
+
+        The certificate feels that where a group's members have powers or bounds as well.
+        """
+        scaling, misses = Scaling(self._cones, point.cones, point.cone_duals), self._misses(point)
+        mu, still = point.gap / (len(point.slacks) + self._cones.count), 0 * point.cones
+        misses = misses._replace(products=misses.products + mu, cones=scaling.aim(mu, still, still))
+        step = self._newton(point, scaling)(misses)
+        moved = point.plus(min(1.0, 0.9 * self._reach(point, step)), step)
+        return moved if np.isfinite(moved.gap) else point
 
     def _start(self) -> Iterate:
         """Return a point at which the loss and the penalty are both about the null loss."""
@@ -256,4 +272,4 @@ class Barrier:
         return self._lam if self._budget is None else point.duals[-1]
 
     def _by_owner(self, values: np.ndarray) -> Floats:
-        return np.bincount(self._owners, values, sum(self._columns.shape))
+        return np.bincount(self._owners, values, sum(self._columns.shape)).astype(float, copy=False)

@@ -23,7 +23,7 @@ class Cones:
 
     def dot(self, u: Floats, v: Floats) -> Floats:
         """Return u'v within each cone, repeated for each of its entries."""
-        return np.bincount(self._owners, u * v)[self._owners]
+        return np.bincount(self._owners, u * v).astype(float, copy=False)[self._owners]
 
     def head(self, u: Floats) -> Floats:
         """Return each cone's head, repeated for each of its entries."""

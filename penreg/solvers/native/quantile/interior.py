@@ -145,8 +145,11 @@ class InteriorPath(Solver):
     def _is_corner(self, point: Point) -> bool:
         """Tell whether the interpolated rows' duals can make up for a change in lambda."""
         free, matrix = self._kinks(point)
-        rates = np.zeros(len(matrix))
+        # Rows are weighted, since a power's slope at a coefficient near 0 is mostly noise.
+        sizes, rates = np.full(len(matrix), self.problem.eta_unit), np.zeros(len(matrix))
+        sizes[: len(free)] = np.abs(point.coef[free])
         rates[: len(free)] = self.problem.penalty.shrinkage.gradient(point.coef)[free]
+        rates, matrix = rates * sizes, matrix * sizes[:, None]
         left = rates - matrix @ np.linalg.lstsq(matrix, rates)[0]
         return bool(left @ left <= 1e-6 * (rates @ rates))
 

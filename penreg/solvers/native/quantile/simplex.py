@@ -10,6 +10,7 @@ from penreg.solvers.native.quantile.band import solve_in_bands
 from penreg.solvers.native.quantile.kernel import NOISE
 from penreg.solvers.native.quantile.points import Points
 from penreg.solvers.native.quantile.tableau import Basis, Program
+from penreg.solvers.optimality import pull
 
 # As a share of a typical y: far above round-off, and far below any tolerance.
 _JITTER = 1e-10
@@ -56,6 +57,8 @@ class Simplex:
 
         fixed, rates = self._prices[:, self._prices[1] > 0]
         slope = np.abs(problem.loss.score_range).max()  # No pull is greater.
+        self._walls = np.zeros((2, p + 1))
+        self._walls[:, :p] = 2 * slope * (np.array([problem.lower, problem.upper]) == 0)
         self.floor = _FAINT * slope / rates.max() if len(rates) else 0.0
         self._lam = 4 * slope / rates.min() if len(rates) else 0.0
         self.ceiling = np.inf
@@ -101,7 +104,7 @@ class Simplex:
         leg = solve_in_bands(self._program, start, np.array(lams))
 
         pulls = np.zeros((len(lams), p + 1))
-        np.abs(problem.design.correlate(leg.thetas), out=pulls[:, :p])
+        pulls[:, :p] = pull(problem, problem.design.correlate(leg.thetas))
         pulls *= self._usable / self._norms
         fixed, rates = self._prices
         suspects = np.flatnonzero(pulls.max(axis=0) > fixed + lams[-1] * rates)
@@ -119,6 +122,7 @@ class Simplex:
         self._lam, self._pulls = lams[last], pulls[last:]
         used = np.flatnonzero(leg.coefs[:good, : len(real)].any(axis=0))
         coefs = leg.coefs[:good, used] / self._norms[real[used]]
+        coefs = np.clip(coefs, problem.lower[real[used]], problem.upper[real[used]])
         intercepts = leg.coefs[:good, len(real) :].sum(axis=1)
         return Points(real[used], coefs, intercepts, leg.thetas[:good])
 
@@ -127,8 +131,8 @@ class Simplex:
         problem, real = self._problem, columns[columns < len(self._usable) - 1]
         values = np.ones((len(columns), len(problem.y)))
         np.divide(problem.design.take(real).dense(), self._norms[real, None], values[: len(real)])
-        prices = self._prices[:, columns]
-        return Program(values, self._responses, self._slopes, prices, problem.eta_unit)
+        prices, walls = self._prices[:, columns], self._walls[:, columns]
+        return Program(values, self._responses, self._slopes, prices, walls, problem.eta_unit)
 
     def _choose(self, lam: float, retrying: bool) -> Indices:
         """Return the columns for a leg that ends at `lam`. Retries drop none, so can't cycle."""

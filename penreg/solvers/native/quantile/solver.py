@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from penreg.solvers.base import Solver
 from penreg.solvers.certificate import relative_gaps
 from penreg.solvers.native.quantile.frontier import Frontier
 from penreg.solvers.native.quantile.points import Points
+from penreg.solvers.optimality import box_multipliers
 from penreg.terms.loss import Loss
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class QuantilePath(Solver):
-    """Losses that are linear on either side of r = 0, with L1 penalties."""
+    """Losses that are linear on either side of r = 0, with L1 penalties and bounds at 0."""
 
     title = "the native simplex"
 
@@ -30,8 +31,9 @@ class QuantilePath(Solver):
     def refusal(cls, problem: Problem) -> str | None:
         if not is_pinball(problem.loss):
             return f"{problem.loss!r} is not made of Absolute() and Quantile()"
-        if problem.boxes or problem.budgets or problem.general:
-            return "the simplex method takes no constraints"
+        edges = np.r_[problem.lower, problem.upper]
+        if problem.budgets or problem.general or edges[np.isfinite(edges)].any():
+            return "the simplex method takes no constraints other than Bounds at 0"
         for placed in problem.penalties:
             if placed.couplings or placed.shrinkage.curved or placed.shrinkage.groups is not None:
                 return "the simplex method takes only L1 penalties"
@@ -103,8 +105,18 @@ class QuantilePath(Solver):
             gaps,
             solver="native (simplex)",
             dual_bound=True,
-            multipliers=lambda: [()] * len(lams),
+            multipliers=lambda: self._multipliers(points, lams),
         )
+
+    def _multipliers(self, points: Points, lams: Floats) -> list[tuple[Any, ...]]:
+        problem = self.problem
+        if not problem.boxes:
+            return [()] * len(lams)
+        gradients = problem.design.correlate(points.thetas)
+        coefs = np.zeros(gradients.shape)
+        coefs[:, points.columns] = points.coefs
+        by_box = box_multipliers(problem, problem.shrinkage(lams[:, None]), coefs, gradients)
+        return list(zip(*by_box.values(), strict=True))
 
 
 def is_pinball(loss: Loss) -> bool:

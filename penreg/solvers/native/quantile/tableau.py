@@ -62,12 +62,14 @@ class Program:
 
     `columns` is Z', with entries of about 1. `responses` has y, and y with a jitter that breaks all
     ties; `slopes` has low and high; `prices` has fixed and rate. `unit` is a typical size of y.
+    `walls` has a further price for each b_j < 0 and for each b_j > 0, which keeps it to its sign.
     """
 
     columns: Floats
     responses: Floats
     slopes: Floats
     prices: Floats
+    walls: Floats
     unit: float
 
     def solve(self, basis: Basis, lams: Floats) -> Leg:
@@ -75,6 +77,8 @@ class Program:
         (width, n), count = self.columns.shape, len(lams)
         costs = np.zeros((3, n + width))
         costs[:2, :n], costs[0, n:], costs[1:, n:] = self.slopes, -self.prices[0], self.prices
+        costs[0, n:] -= self.walls[0]
+        costs[1, n:] += self.walls[1]
         work, kinks = np.empty((8, n + width + 2)), np.empty(n, dtype=np.intp)
         pivots = min(_MOST_PIVOTS, _MOST_UPDATES // (n * width + 1) + 1)
         columns, legs, stalled = np.ascontiguousarray(self.columns), [], 0
