@@ -32,7 +32,10 @@ def test_import_loads_no_heavy_library():
 
 
 def test_compiling_is_announced_once_and_needs_no_writable_folder():
-    code = "import penreg as pr; print(pr.Model(pr.Squared(), pr.L1()).fit([1, 2], [1, 3], lam=9).intercept)"
+    code = (
+        "import penreg as pr; "
+        "print(pr.Model(pr.Squared(), pr.L1()).fit([1, 2], [1, 3], lam=9).intercept)"
+    )
     # This locator serves notebook cells only, so Numba finds nowhere to keep a cache.
     done = run(code, NUMBA_CACHE_LOCATOR_CLASSES="IPythonCacheLocator")
     assert (done.stdout, done.stderr.count("\n"), "compiling" in done.stderr) == ("2.0\n", 1, True)

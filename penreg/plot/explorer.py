@@ -92,24 +92,22 @@ def slider_figure(
         left = _bar_axes(coefs[:, leading], labels, kind.capitalize() + shown)
     else:
         left = _plane_axes(plane.land)
-    # Fixed ranges keep the axes still while the markers move.
-    across = {"domain": [0.58, 1], "range": _padded(budgets)}
+    layout = _layout(heading(start), steps, start) | _path_axes(budgets, lams, coefs, kind) | left
+    return Figure(still + moving(start), layout)
+
+
+def _layout(heading: str, steps: list[dict[str, Any]], start: int) -> dict[str, Any]:
     slider = {"steps": steps, "active": start, "pad": {"t": 60}, "ticklen": 0, "minorticklen": 0}
     slider |= {"bgcolor": BLUE, "activebgcolor": VERMILION, "bordercolor": INK}
-    layout = {
+    return {
         "template": "simple_white",
         "height": HEIGHT,
         "font": {"size": 16},
         "margin": {"t": 100, "l": 80, "r": 30},
-        "title": {"text": heading(start), "x": 0.5, "y": 0.95, "font": {"size": 20}},
+        "title": {"text": heading, "x": 0.5, "y": 0.95, "font": {"size": 20}},
         "legend": {"x": 1.01, "y": 1, "font": {"size": 14}},
         "sliders": [slider | {"currentvalue": {"prefix": "Drag to move the budget: "}}],
-        "xaxis2": across | {"anchor": "y2", "showticklabels": False},
-        "yaxis2": _axis(kind.split()[-1].capitalize(), _padded(coefs), "x2", [0.42, 1]),
-        "xaxis3": across | {"anchor": "y3", "title": {"text": "Budget"}},
-        "yaxis3": _axis("λ", _padded(lams), "x3", [0, 0.35]),
     }
-    return Figure(still + moving(start), layout | left)
 
 
 def _backdrop(land: Landscape, coefs: Floats) -> list[dict[str, Any]]:
@@ -136,6 +134,17 @@ def _bars(coef: Floats, colours: Sequence[str]) -> dict[str, Any]:
     marker = {"color": colours, "line": {"width": 0}}
     bars = {"type": "bar", "orientation": "h", "marker": marker, "hoverinfo": "x"}
     return _trace("Coefficients", np.c_[coef, np.arange(len(coef))], 1) | bars
+
+
+def _path_axes(budgets: Floats, lams: Floats, coefs: Floats, kind: str) -> dict[str, Any]:
+    # Fixed ranges keep the axes still while the markers move.
+    across = {"domain": [0.58, 1], "range": _padded(budgets)}
+    return {
+        "xaxis2": across | {"anchor": "y2", "showticklabels": False},
+        "yaxis2": _axis(kind.split()[-1].capitalize(), _padded(coefs), "x2", [0.42, 1]),
+        "xaxis3": across | {"anchor": "y3", "title": {"text": "Budget"}},
+        "yaxis3": _axis("λ", _padded(lams), "x3", [0, 0.35]),
+    }
 
 
 def _plane_axes(land: Landscape) -> dict[str, Any]:
