@@ -121,7 +121,7 @@ class Barrier:
     def _stake(self, point: Iterate) -> float:
         """Return the size by which to judge errors: the objective's, or less for a tiny budget."""
         unit, penalty = self._problem.loss_unit, self._lam_at(point) * self._spent(point)
-        stake = self._slopes @ point.slacks[: len(self._slopes)] + penalty
+        stake = float(self._slopes @ point.slacks[: len(self._slopes)]) + penalty
         if self._budget is not None:
             stake = min(stake, max(1e6 * penalty, 1e-6 * unit))
         return float(np.clip(stake, 1e-9 * unit, unit))
