@@ -15,7 +15,6 @@ from penreg.problem import Problem
 from penreg.solution import Solution
 from penreg.solvers.base import Solver
 from penreg.solvers.certificate import relative_gaps
-from penreg.solvers.native.engine import LARGEST_DENSE_SYSTEM
 from penreg.solvers.native.quantile.solver import is_pinball
 from penreg.solvers.optimality import ROUND_OFF, box_multipliers, excess, pull, top_lam
 
@@ -25,6 +24,8 @@ _NEWCOMERS = 60
 _PROBE = 1e-6
 # Below this share of `balanced_lam`, a penalty only chooses among the fits of least loss.
 _FAINT = 1e-7
+# With more multiplications than this in a dense step, sparse data are quicker through CVXPY.
+_MOST_PRODUCTS = 1e8
 
 
 class Point(NamedTuple):
@@ -65,7 +66,7 @@ class InteriorPath(Solver):
         if problem.fixed.shrinkage.overlaps(problem.penalty.shrinkage):
             return "the groups of the two penalties overlap"
         n, p = problem.design.shape
-        if problem.design.sparse and n * p > LARGEST_DENSE_SYSTEM**2:
+        if problem.design.sparse and n * p * min(n, p) > _MOST_PRODUCTS:
             return "X is sparse, and too large to treat as dense"
         return None
 
