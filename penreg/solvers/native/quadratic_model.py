@@ -8,6 +8,7 @@ import numpy as np
 
 from penreg.arrays import Floats
 from penreg.data.block import Block
+from penreg.errors import ConvergenceError
 from penreg.problem import Problem
 from penreg.solvers.native.engine import Engine, LeastSquares, Leg, Points
 
@@ -28,6 +29,8 @@ class QuadraticModel:
         reach = np.abs(problem.y - eta) + 1e-300 if loss.of_residual else problem.eta_unit
         least = damping * np.abs(loss.gradient(problem.y, eta)) / reach
         curvature = np.maximum(loss.curvature(problem.y, eta), least)
+        if not np.isfinite(curvature).all():
+            raise ConvergenceError("The native solver's steps diverged. Raise lambda.")
         self.weights = problem.weights * np.maximum(curvature, 1e-12 * curvature.max() or 1.0)
         self._block = Block(np.empty((0, rows)), np.empty(0))
         self._drift = np.empty(0)
