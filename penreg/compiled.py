@@ -12,14 +12,14 @@ from penreg.data.checks import as_number
 from penreg.data.dataset import Dataset
 from penreg.data.memory import require_memory
 from penreg.errors import InputError, UnsupportedError
-from penreg.grid import Target
-from penreg.pilot import PilotFits
+from penreg.fitting.grid import Target
+from penreg.fitting.pilot import PilotFits
+from penreg.fitting.tracer import Tracer
 from penreg.problem import Problem, Specification
 from penreg.results.fit import Fit
 from penreg.solvers.conic.formulation import Added, Formulation
 from penreg.solvers.conic.point import Units
 from penreg.solvers.conic.solver import ConicSolver
-from penreg.tracer import Tracer
 
 _BYTES_PER_ENTRY = 140  # Measured at the peak of CVXPY's rewriting for a back end.
 

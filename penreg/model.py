@@ -6,27 +6,27 @@ from collections.abc import Iterable
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any, Literal
 
-from penreg.criteria import Criterion, select
-from penreg.cv import cross_validate
 from penreg.data.checks import as_flag, as_number, require_type
 from penreg.data.dataset import read_schema
 from penreg.errors import InputError
+from penreg.fitting.criteria import Criterion, select
+from penreg.fitting.cv import cross_validate
+from penreg.fitting.grid import Grid, Target
+from penreg.fitting.intake import read, read_folds
+from penreg.fitting.relax import as_relaxation
+from penreg.fitting.tracer import Tracer
 from penreg.formula import Formula, write_formula
-from penreg.grid import Grid, Target
-from penreg.intake import read, read_folds
-from penreg.parallel import choose_jobs
 from penreg.problem import Specification
-from penreg.relax import as_relaxation
 from penreg.results.choice import SolverChoice
 from penreg.results.cv import CV
 from penreg.results.fit import Fit
 from penreg.results.path import Path
 from penreg.results.selection import Selection
+from penreg.runtime.parallel import choose_jobs
 from penreg.solvers.conic.backends import require_backend
 from penreg.terms.constraint import Constraint
 from penreg.terms.loss import Loss
 from penreg.terms.penalty import Penalty
-from penreg.tracer import Tracer
 
 if TYPE_CHECKING:
     from penreg.compiled import Compiled

@@ -122,7 +122,7 @@ def test_condensed_tall_data_give_the_fits_and_errors_of_the_rows(order, interce
     model = pr.Model(pr.Squared(), pr.ElasticNet(0.9), intercept=intercept)
     condensed = model.cv(X, y, **options)
     for module in ("folds", "tracer"):
-        monkeypatch.setattr(f"penreg.{module}.worth_condensing", lambda data: False)
+        monkeypatch.setattr(f"penreg.fitting.{module}.worth_condensing", lambda data: False)
     plain = model.cv(X, y, **options)
     assert_allclose(condensed.path.coefs, plain.path.coefs, rtol=1e-7, atol=1e-9)
     assert_allclose(condensed.path.intercepts, plain.path.intercepts, rtol=1e-7)

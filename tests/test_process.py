@@ -10,7 +10,7 @@ import pytest
 import threadpoolctl
 
 import penreg as pr
-from penreg import parallel
+from penreg.runtime import parallel
 
 HEAVY = ("cvxpy", "numba", "scipy", "pandas", "matplotlib", "sklearn", "joblib", "narwhals")
 

@@ -11,12 +11,13 @@ from penreg.problem import Problem, Specification
 from penreg.solvers.certificate import relative_gaps
 from penreg.terms.context import Pilot
 
-# Weighted Cox through CVXPY, groups that cross between terms, a top of 0, slack caps on groups.
-RARE = [66, 244, 295, 462, 558, 1035, 2200, 2587, 2663]
+# Weighted Cox through CVXPY, groups that cross between terms, a top of 0, slack caps on groups,
+# noise in the least penalty, and steps that diverge.
+RARE = [66, 244, 295, 462, 558, 1035, 2200, 2587, 2663, 3501, 3714, 4200, 4420, 5521, 6086]
 
 
 def test_random_models_agree_with_cvxpy():
-    faults = {seed: Trial(seed).faults() for seed in [*range(30), *RARE]}
+    faults = {seed: Trial(seed).faults() for seed in [*range(25), *RARE]}
     assert {seed: found for seed, found in faults.items() if found} == {}
     assert list(faults.values()).count(None) <= 5  # Where the oracle itself fails.
 
@@ -51,6 +52,13 @@ def test_multipliers_near_the_least_feasible_budget(small):
 
 def test_a_fused_path_starts_at_a_budget_of_exactly_zero(small):
     assert pr.Model(pr.Squared(), pr.Fused()).path(*small, points=2).budgets[0] == 0
+
+
+def test_classes_that_equal_coefficients_separate_have_no_fused_fit(small):
+    X, model = small[0], pr.Model(pr.Logistic(), pr.Fused())
+    with pytest.raises(pr.UnboundedError, match="separation"):
+        model.fit(X, X.sum(axis=1) > 0, lam=0.1)
+    assert np.ptp(model.fit(X, X[:, 0] > 0, lam=1e-4).coef) > 10  # The penalty holds this one.
 
 
 def test_one_huge_count_through_cvxpy():

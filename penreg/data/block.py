@@ -8,7 +8,7 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices, Matrix
 from penreg.data.checks import is_sparse
-from penreg.threads import in_slices, product
+from penreg.runtime.threads import in_slices, product
 
 _ROWS_AT_ONCE = 2048
 

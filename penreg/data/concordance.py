@@ -1,7 +1,7 @@
 """Count concordant pairs."""
 
 from penreg.arrays import Floats, Indices
-from penreg.jit import kernel
+from penreg.runtime.jit import kernel
 
 
 @kernel

@@ -11,7 +11,7 @@ from penreg.arrays import Floats, Indices, Matrix
 from penreg.data.checks import is_sparse, require_finite
 from penreg.data.dataset import Dataset
 from penreg.errors import InputError
-from penreg.parallel import run_tasks, stop_if_abandoned
+from penreg.runtime.parallel import run_tasks, stop_if_abandoned
 
 _ENTRIES_AT_ONCE = 1 << 18  # A slab of rows that stays in cache between centring and the product.
 _PARTS = 4

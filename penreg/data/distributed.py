@@ -17,7 +17,7 @@ from penreg.data.folds import split_rows
 from penreg.data.frames import Levels, Table, is_frame
 from penreg.data.schema import Schema
 from penreg.errors import InputError
-from penreg.parallel import quiet_about_large_graphs
+from penreg.runtime.parallel import quiet_about_large_graphs
 
 _MOST_COLUMNS = 5000
 _FAN_IN = 8

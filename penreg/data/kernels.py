@@ -7,7 +7,7 @@ memory orders.
 import numpy as np
 
 from penreg.arrays import Floats, Indices
-from penreg.jit import kernel
+from penreg.runtime.jit import kernel
 
 _TILE = 32
 

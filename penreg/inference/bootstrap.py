@@ -12,17 +12,17 @@ from penreg.arrays import Floats, Indices
 from penreg.data.checks import as_count, as_share
 from penreg.data.dataset import read_dataset
 from penreg.errors import InputError, UnsupportedError
-from penreg.grid import Target
+from penreg.fitting.grid import Target
+from penreg.fitting.tracer import Tracer
 from penreg.inference.estimates import Estimates
 from penreg.inference.refits import Draw, Refits
 from penreg.inference.resampling import Pairs, Residuals, why_not_residuals
 from penreg.model import Model, require_model
-from penreg.parallel import choose_jobs
 from penreg.problem import Problem
 from penreg.results.fit import Fit
 from penreg.results.origin import origin_of
 from penreg.results.summary import Summary
-from penreg.tracer import Tracer
+from penreg.runtime.parallel import choose_jobs
 
 _SCHEMES = {
     "residual": "residuals, around the thresholded fit",

@@ -8,17 +8,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
-from penreg.cv import cross_validate
 from penreg.data.dataset import Dataset
 from penreg.data.folds import split_rows
 from penreg.errors import InputError
-from penreg.folds import RowFolds
-from penreg.grid import Grid, Target
+from penreg.fitting.cv import cross_validate
+from penreg.fitting.folds import RowFolds
+from penreg.fitting.grid import Grid, Target
+from penreg.fitting.tracer import Tracer
 from penreg.problem import Problem, Specification
 from penreg.results.fit import Fit
 from penreg.terms.losses import Squared
 from penreg.terms.penalties import L1
-from penreg.tracer import Tracer
 
 _FOLDS = 10
 # Directions with less than this share of the largest variance are taken for exact collinearity.

@@ -11,16 +11,16 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
 from penreg.errors import InputError, UnboundedError
-from penreg.grid import Grid
+from penreg.fitting.grid import Grid
+from penreg.fitting.tracer import Tracer
 from penreg.inference.resampling import Pairs, Residuals
-from penreg.parallel import choose_jobs, run_tasks
 from penreg.problem import Problem, Specification
+from penreg.runtime.parallel import choose_jobs, run_tasks
+from penreg.runtime.threads import own_threads
 from penreg.solvers.native.active_set import ActiveSet
 from penreg.solvers.native.engine import Leg, Points
 from penreg.solvers.native.working_set import WorkingSet
 from penreg.terms.context import Pilot
-from penreg.threads import own_threads
-from penreg.tracer import Tracer
 
 _MOST_ATTEMPTS = 30
 _BATCH_SECONDS = 0.25

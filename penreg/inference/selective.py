@@ -12,7 +12,8 @@ from penreg.arrays import Floats, Indices
 from penreg.data.checks import as_count, as_number, as_share
 from penreg.data.dataset import Dataset, read_dataset
 from penreg.errors import InputError, UnsupportedError
-from penreg.grid import Target
+from penreg.fitting.grid import Target
+from penreg.fitting.tracer import Tracer
 from penreg.inference import truncated_normal
 from penreg.inference.estimates import Estimates
 from penreg.inference.least_squares import Refit, estimate_sigma, free_columns, tuned_fit
@@ -21,7 +22,6 @@ from penreg.problem import Problem
 from penreg.results.fit import Fit
 from penreg.results.summary import Summary
 from penreg.terms.context import Pilot
-from penreg.tracer import Tracer
 
 # Least squares on k columns takes k² memory and k³ time: gigabytes and minutes at this size.
 _MOST_COLUMNS = 10_000

@@ -21,8 +21,14 @@ def require_minimum(problem: Problem, *, penalized: bool, near: Solution | None 
     if not problem.loss.defines("margins"):
         return
     free = problem.movable & ~(np.isfinite(problem.lower) & np.isfinite(problem.upper))
+    differences = []
     for placed in problem.penalties[0 if penalized else 1 :]:
-        free &= ~placed.support
+        free &= ~placed.shrinkage.support
+        for coupling in placed.couplings:
+            if (D := coupling.term.differences(len(coupling.columns))) is None:
+                free[coupling.columns] = False
+            else:  # It leaves free the moves that keep D b as it is.
+                differences.append((D, coupling))
     for constraint in problem.general.values():
         free &= ~constraint.involves(len(free))
     if not free.any():
@@ -39,11 +45,19 @@ def require_minimum(problem: Problem, *, penalized: bool, near: Solution | None 
     from scipy.optimize import linprog
 
     columns = np.flatnonzero(free)
-    rows = problem.design.take(columns).dense() / problem.design.norms[columns, None]
+    norms = np.where(problem.design.norms > 0, problem.design.norms, 1.0)[columns]
+    rows = problem.design.take(columns).dense() / norms[:, None]
     effects = margins @ np.vstack([rows, np.ones((int(problem.spec.intercept), rows.shape[1]))]).T
     basis = np.eye(effects.shape[1])
     if not loose.all():
         basis = null_space(np.linalg.qr(effects[~loose], mode="r"), 1e-10)
+    for D, coupling in differences:
+        if basis.shape[1]:
+            moves = np.zeros((len(free), basis.shape[1]))
+            moves[columns] = basis[: len(columns)] / norms[:, None]
+            seen = coupling.view[:, None] * moves[coupling.columns]
+            sizes = abs(D) @ np.abs(seen).max(axis=1) + 1e-300
+            basis = basis @ null_space(D @ seen / sizes[:, None], 1e-13)
     if basis.shape[1] == 0:
         return
     widening, moves = effects[loose] @ basis, basis[: len(columns)]
@@ -58,5 +72,5 @@ def require_minimum(problem: Problem, *, penalized: bool, near: Solution | None 
         raise UnboundedError(
             f"{problem.loss!r} has no minimum, because of perfect separation: the likelihood rises "
             f"for ever as unpenalized coefficients such as that of {name!r} grow. Penalize them, "
-            "with lam > 0 or a budget."
+            "with lam > 0 or a budget, and a penalty such as L1() that grows in every direction."
         )

@@ -16,7 +16,7 @@ The stack lives in the caller's arrays, so the search can pause for Ctrl-C and g
 """
 
 from penreg.arrays import Floats, Indices, Mask
-from penreg.jit import kernel, subkernel
+from penreg.runtime.jit import kernel, subkernel
 from penreg.subsets.regression import COLLINEAR, RESOLUTION
 
 # An inverse with a larger diagonal is too inexact to prune by.

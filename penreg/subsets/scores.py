@@ -8,11 +8,11 @@ from math import log
 import numpy as np
 
 from penreg.arrays import Floats
-from penreg.curve import Curve
 from penreg.data.dataset import Dataset
 from penreg.data.folds import Splits
 from penreg.errors import InputError
-from penreg.parallel import run_tasks
+from penreg.fitting.curve import Curve
+from penreg.runtime.parallel import run_tasks
 from penreg.subsets.greedy import independent_columns
 from penreg.subsets.regression import RESOLUTION, Regression, Subsets
 

@@ -9,13 +9,13 @@ import numpy as np
 
 from penreg.arrays import Floats
 from penreg.errors import UnboundedError
-from penreg.grid import Grid, Target
-from penreg.intake import read
+from penreg.fitting.grid import Grid, Target
+from penreg.fitting.intake import read
+from penreg.fitting.tracer import Tracer
 from penreg.model import Model, require_model
 from penreg.problem import Specification
 from penreg.results.fit import Fit
 from penreg.results.path import Path
-from penreg.tracer import Tracer
 
 
 class Sweep:

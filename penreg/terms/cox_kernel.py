@@ -3,7 +3,7 @@
 import numpy as np
 
 from penreg.arrays import Floats, Indices
-from penreg.jit import kernel
+from penreg.runtime.jit import kernel
 
 
 @kernel

@@ -49,6 +49,9 @@ class GeneralizedL1(Penalty):
     def degree(self, size: int, unit: float) -> float:
         return 1.0
 
+    def differences(self, size: int) -> Matrix:
+        return self._matrix(size)
+
     def snap(self, beta: Floats, tolerance: Floats) -> Floats:
         """Give each run of fused coefficients one value: zero if any is, else their median."""
         from scipy.sparse.csgraph import connected_components

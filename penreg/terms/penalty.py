@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from penreg.arrays import Floats, Indices
+from penreg.arrays import Floats, Indices, Matrix
 from penreg.data.checks import as_number
 from penreg.errors import InputError
 from penreg.terms.constraint import Constraint
@@ -64,6 +64,10 @@ class Penalty(Term):
                 for b in (trial, 1e-3 * trial, 1e3 * (trial - 0.5))
             )
         return degree if holds and degree >= 1 else None
+
+    def differences(self, size: int) -> Matrix | None:
+        """Return a sparse D, if the penalty is a norm of D b."""
+        return None
 
     def snap(self, beta: Floats, tolerance: Floats) -> Floats:
         """Make exact the zeros and ties that this penalty causes, if within `tolerance`."""

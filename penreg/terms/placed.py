@@ -13,6 +13,8 @@ from penreg.terms.custom import CustomPenalty
 from penreg.terms.penalty import Penalty
 from penreg.terms.shrinkage import Shrinkage
 
+_SHORTCUTS = "value", "shrinkage", "differences", "snap"
+
 
 @dataclass(frozen=True)
 class Coupling:
@@ -110,7 +112,7 @@ def _vetted(term: Penalty, size: int) -> Penalty:
     if not vetting.is_users(term, "expression"):
         return term
     vetting.check_penalty(term, size)
-    inherited = (vetting.author(term, method) for method in ("value", "shrinkage", "snap"))
+    inherited = (vetting.author(term, method) for method in _SHORTCUTS)
     if all(
         cls is Penalty or issubclass(cls, vetting.author(term, "expression")) for cls in inherited
     ):

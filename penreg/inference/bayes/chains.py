@@ -10,7 +10,7 @@ from penreg.arrays import Floats, Indices
 from penreg.inference.bayes.kernels import State, draw_prior_scale
 from penreg.inference.bayes.prior import Prior
 from penreg.inference.bayes.systems import System
-from penreg.parallel import choose_jobs, run_tasks
+from penreg.runtime.parallel import choose_jobs, run_tasks
 
 _SECONDS_A_PIECE = 0.25
 _ENTRIES_A_PIECE = 500_000

@@ -11,7 +11,7 @@ from penreg.arrays import Floats
 from penreg.inference.bayes.chains import Chain, advance
 from penreg.inference.bayes.prior import Prior
 from penreg.inference.bayes.systems import System
-from penreg.parallel import run_tasks
+from penreg.runtime.parallel import run_tasks
 
 _RANGE = np.array([1e-5, 1e3])  # As multiples of the starting value.
 _LONGEST_STEP = 1.5

@@ -18,9 +18,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from penreg import jit
 from penreg.arrays import Floats, Indices
 from penreg.inference.bayes.prior import Prior
+from penreg.runtime import jit
 
 kernel = partial(jit.kernel, allocates=True)
 subkernel = partial(jit.subkernel, allocates=True)

@@ -15,8 +15,8 @@ from penreg.inference.bayes.empirical import maximize_evidence
 from penreg.inference.bayes.posterior import Posterior, Setting
 from penreg.inference.bayes.prior import GammaPrior, Prior
 from penreg.inference.bayes.systems import Narrow, Wide
-from penreg.parallel import choose_jobs
-from penreg.threads import own_threads
+from penreg.runtime.parallel import choose_jobs
+from penreg.runtime.threads import own_threads
 
 _SMALLEST_Q = 0.01
 _MOST_BYTES = 16e9

@@ -15,8 +15,8 @@ import numpy as np
 
 from penreg.arrays import Floats
 from penreg.errors import ConvergenceError, UnboundedError
-from penreg.parallel import stop_if_abandoned
 from penreg.problem import Problem
+from penreg.runtime.parallel import stop_if_abandoned
 from penreg.solution import Solution
 from penreg.solvers.base import Solver, require_affordable
 from penreg.solvers.bridge.tangent import Point, Tangents

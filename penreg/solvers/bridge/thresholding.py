@@ -12,8 +12,8 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices
 from penreg.errors import ConvergenceError
-from penreg.parallel import stop_if_abandoned
 from penreg.problem import Problem
+from penreg.runtime.parallel import stop_if_abandoned
 from penreg.solution import Solution
 from penreg.solvers.bridge.reweighting import DEEPEST, Reweighting
 from penreg.solvers.bridge.tangent import Point

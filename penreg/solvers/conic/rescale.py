@@ -25,7 +25,7 @@ def rescaled(expression: cp.Expression, variable: cp.Variable) -> cp.Expression:
 
 
 def _rewritten(node: Any) -> cp.Expression:
-    if node.is_affine() or not node.args:
+    if node.is_affine() or not node.args or isinstance(node, cp.transforms.indicator):
         return node
     args = [_rewritten(arg) for arg in node.args]
     if any(new is not old for new, old in zip(args, node.args, strict=True)):

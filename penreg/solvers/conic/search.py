@@ -258,3 +258,6 @@ class Search:
             yield polished(problem, point, units, budget)
         if budget is not None:
             yield with_enough_lam(problem, plain)
+        if problem.loss.likelihood and problem.loss.smooth:
+            # Where a fit all but saturates, the back end's theta can leave the dual's domain.
+            yield replace(plain, theta=problem.dual(plain.eta(problem)))

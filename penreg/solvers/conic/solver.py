@@ -13,8 +13,8 @@ import numpy as np
 
 from penreg.arrays import Floats
 from penreg.errors import ConvergenceError, InfeasibleError, UnboundedError
-from penreg.parallel import stop_if_abandoned
 from penreg.problem import Problem
+from penreg.runtime.parallel import stop_if_abandoned
 from penreg.solution import Solution
 from penreg.solvers.base import Solver, require_affordable
 from penreg.solvers.conic.point import Certified, Point, Units
@@ -85,6 +85,8 @@ class ConicSolver(Solver):
             top, null = self._top
             null = null or self._summit.null()
             return Certified(replace(null.point, lam=top), null.gap)
+        if problem.penalty.couplings and (tight := self._all_but_null(budget - least)):
+            return tight
         try:
             found = self._with_least_multiplier(self._by_budget.solve(budget), budget)
         except ConvergenceError:  # A budget far beyond need puts the back end in the wrong units.
@@ -95,10 +97,22 @@ class ConicSolver(Solver):
             if self._affords_unpenalized(budget):
                 return self._unpenalized
             slack = replace(found.point, lam=0.0)
-            if self._spent(slack) < budget * (1 - 1e-6):
+            # A coupling's subgradient has lambda inside it, where the gap would not miss it.
+            idle = not problem.penalty.couplings or found.point.lam < 1e-6 * problem.balanced_lam
+            if idle and self._spent(slack) < budget * (1 - 1e-6):
                 gap = slack.gap(problem, budget)
                 found = Certified(slack, gap) if gap <= problem.spec.tol else found
         return found
+
+    def _all_but_null(self, spare: float) -> Certified | None:
+        """Return the null fit if so little is spare that a back end could not resolve it."""
+        problem = self.problem
+        if spare * problem.balanced_lam > 1e-7 * problem.loss_unit:
+            return None
+        top, null = self._top
+        if null and (gap := null.gap + top * spare / problem.loss_unit) <= problem.spec.tol:
+            return Certified(replace(null.point, lam=top), gap)
+        return None
 
     def _affords_unpenalized(self, budget: float) -> bool:
         with suppress(UnboundedError, ConvergenceError):
@@ -157,7 +171,9 @@ class ConicSolver(Solver):
         except UnboundedError:
             return -np.inf, 0.0
         room = 1e-9 * problem.loss_unit / problem.balanced_lam
-        return (0.0, 1e-3 * room) if abs(least) < room else (least, room + 1e-8 * abs(least))
+        if abs(least) < 30 * room:
+            return 0.0, 1e-3 * room
+        return least, room + 1e-8 * abs(least)
 
     @cached_property
     def _top(self) -> tuple[float, Certified | None]:
@@ -212,12 +228,15 @@ class ConicSolver(Solver):
         for A, lower, upper in problem.linear_rows.values():
             sums, sizes = A[:, columns] @ coef, abs(A[:, columns]) @ np.abs(coef)
             caps += np.count_nonzero(np.minimum(sums - lower, upper - sums) < 1e-6 * sizes)
-        if problem.loss.smooth:
+        if (coef[~free] != 0).any():  # A coupled penalty may tie the others to one on its bound.
+            free &= ~problem.penalty.coupled[columns]
+        kinks = 0
+        if not problem.loss.smooth:
+            kinks = int((np.abs(problem.y - point.eta(problem)) < 1e-7 * problem.eta_unit).sum())
+        if not kinks:
             return caps - int((free & problem.penalty.support[columns]).sum())
-        on_kink = np.abs(problem.y - point.eta(problem)) < 1e-7 * problem.eta_unit
-        if on_kink.any():  # A coupled term may have kinks too, whose duals use up its equations.
-            free &= ~problem.coupled[columns]
-        return caps + on_kink.sum() - free.sum() - problem.spec.intercept
+        free &= ~problem.coupled[columns]  # Such a term's own kinks use up its equations.
+        return caps + kinks - free.sum() - problem.spec.intercept
 
     def _probes(self, lam: float) -> tuple[Point, Point] | None:
         """Return the solutions at one and at two small steps above the least penalty."""

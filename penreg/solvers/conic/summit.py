@@ -63,7 +63,9 @@ class Summit:
             slope = float(np.clip((null_loss - loss) / (penalty - null_penalty), lam, high))
             guess, last = 2 * slope - lam, guess
             if min(abs(guess - last), slope - lam) <= _AGREEMENT * guess:
-                break
+                slope = guess * (1 + 2 * _AGREEMENT)  # Unless this piece was not the last.
+                if slope >= high or not self._cost(slope):
+                    break
             if not self._cost(slope):
                 return slope
             lam = slope
@@ -82,4 +84,5 @@ class Summit:
         """Return lambda (P - least) over the null loss, or 0 if P is all but at its least."""
         over = self._sides(lam)[1] - self._least
         cost = lam * over / self._problem.loss_unit
-        return cost if cost > faint and over > 5 * faint * abs(self._least) else 0.0
+        blur = min(2 * self._solve(lam).gap, 0.1 * _FADING)
+        return cost if cost > max(faint, blur) and over > 5 * faint * abs(self._least) else 0.0

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from penreg.arrays import Floats, Indices
-from penreg.jit import kernel, subkernel
+from penreg.runtime.jit import kernel, subkernel
 
 Four = tuple[float, float, float, float]
 

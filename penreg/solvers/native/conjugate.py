@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from penreg.arrays import Floats
-from penreg.parallel import stop_if_abandoned
 from penreg.problem import Problem
+from penreg.runtime.parallel import stop_if_abandoned
 from penreg.solvers.native.engine import LARGEST_DENSE_SYSTEM, LeastSquares, OutgrownError
 from penreg.solvers.native.pointwise import PointwiseEngine, optimality_error
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices
 from penreg.data.block import Block
-from penreg.parallel import stop_if_abandoned
 from penreg.problem import Problem
+from penreg.runtime.parallel import stop_if_abandoned
 from penreg.solvers.native import descent_kernel as kernels
 from penreg.solvers.native.engine import LeastSquares, OutgrownError
 from penreg.solvers.native.pointwise import PointwiseEngine, optimality_error

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from penreg.arrays import Floats, Indices
-from penreg.jit import kernel, subkernel
+from penreg.runtime.jit import kernel, subkernel
 
 # Rows of `terms`. A coefficient stays at zero while the pull on it is within BARRIER.
 L1, RIDGE, POWER, BARRIER, LOWER, UPPER, DIAGONAL, SHIFT = range(8)

@@ -16,8 +16,8 @@ import numpy as np
 
 from penreg.arrays import Floats
 from penreg.data.block import Block
-from penreg.parallel import stop_if_abandoned
 from penreg.problem import Problem
+from penreg.runtime.parallel import stop_if_abandoned
 from penreg.solvers.native.engine import LARGEST_DENSE_SYSTEM, LeastSquares, OutgrownError
 from penreg.solvers.native.newton_system import conjugate_gradients, inverse
 from penreg.solvers.native.pointwise import PointwiseEngine, optimality_error

@@ -13,7 +13,7 @@ import numpy as np
 
 from penreg.arrays import Floats
 from penreg.data.block import Block
-from penreg.parallel import stop_if_abandoned
+from penreg.runtime.parallel import stop_if_abandoned
 from penreg.solvers.native.newton_system import inverse
 from penreg.solvers.native.proximal import BOLDEST, Proximal
 from penreg.terms.shrinkage import Shrinkage

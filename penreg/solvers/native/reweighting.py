@@ -11,8 +11,8 @@ from __future__ import annotations
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
-from penreg.parallel import stop_if_abandoned
 from penreg.problem import Problem
+from penreg.runtime.parallel import stop_if_abandoned
 from penreg.solvers.native.engine import Engine, Leg, OutgrownError
 from penreg.solvers.native.fitter import Fitted, Fitter
 from penreg.solvers.native.pointwise import optimality_error

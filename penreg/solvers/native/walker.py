@@ -8,8 +8,8 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices
 from penreg.errors import ConvergenceError
-from penreg.parallel import stop_if_abandoned
 from penreg.problem import Problem
+from penreg.runtime.parallel import stop_if_abandoned
 from penreg.solvers.native.engine import Engine, Leg, OutgrownError
 from penreg.solvers.native.fitter import Fitted, Fitter
 from penreg.solvers.native.mean_shift import MeanShift

@@ -18,8 +18,8 @@ from typing import NamedTuple
 import numpy as np
 
 from penreg.arrays import Floats, Indices
-from penreg.parallel import stop_if_abandoned
 from penreg.problem import Problem
+from penreg.runtime.parallel import stop_if_abandoned
 from penreg.solvers.native.quantile.cones import Cones, Scaling
 from penreg.solvers.native.quantile.system import System
 from penreg.terms.shrinkage import Shrinkage

@@ -11,7 +11,7 @@ from __future__ import annotations
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
-from penreg.jit import kernel, subkernel
+from penreg.runtime.jit import kernel, subkernel
 
 #: The share of its natural size below which a pull or a table's entry is round-off.
 NOISE = 1e-13

@@ -9,7 +9,7 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
 from penreg.errors import ConvergenceError
-from penreg.parallel import stop_if_abandoned
+from penreg.runtime.parallel import stop_if_abandoned
 from penreg.solvers.native.quantile.kernel import descend
 
 # A tableau is set up afresh after this many pivots, or updated entries: the one limit sheds

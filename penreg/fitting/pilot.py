@@ -11,7 +11,7 @@ from penreg.arrays import Floats
 from penreg.data.dataset import Dataset
 from penreg.data.folds import split_rows
 from penreg.errors import UnboundedError
-from penreg.metrics import choose_metric
+from penreg.fitting.metrics import choose_metric
 from penreg.problem import Problem, Specification
 from penreg.solvers.route import Route
 from penreg.terms.context import Pilot

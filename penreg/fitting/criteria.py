@@ -14,13 +14,13 @@ from penreg.arrays import Floats
 from penreg.data.checks import as_number
 from penreg.data.dataset import Dataset
 from penreg.errors import InputError, UnsupportedError
-from penreg.freedom import Freedom, require_freedom
-from penreg.grid import Grid
+from penreg.fitting.freedom import Freedom, require_freedom
+from penreg.fitting.grid import Grid
+from penreg.fitting.tracer import Tracer
 from penreg.problem import Problem, Specification
 from penreg.results.path import most_penalized_first
 from penreg.results.selection import Selection
 from penreg.terms.losses import Absolute, Huber, Quantile
-from penreg.tracer import Tracer
 
 
 @dataclass(frozen=True)

@@ -11,17 +11,17 @@ from typing import Any
 import numpy as np
 
 from penreg.arrays import Floats
-from penreg.curve import Curve
 from penreg.errors import InputError, UnboundedError
-from penreg.folds import Folds
-from penreg.grid import Grid
-from penreg.metrics import Metric, choose_metric
-from penreg.parallel import choose_jobs, configured_jobs, run_tasks
+from penreg.fitting.curve import Curve
+from penreg.fitting.folds import Folds
+from penreg.fitting.grid import Grid
+from penreg.fitting.metrics import Metric, choose_metric
+from penreg.fitting.tracer import Tracer
 from penreg.problem import Specification
 from penreg.results.cv import CV
 from penreg.results.path import Path, most_penalized_first
+from penreg.runtime.parallel import choose_jobs, configured_jobs, run_tasks
 from penreg.solution import Solution
-from penreg.tracer import Tracer
 
 # An automatic grid is extended a decade at a time, at most this often.
 _MOST_EXTENSIONS = 4

@@ -10,7 +10,7 @@ from penreg.arrays import Floats
 from penreg.data.condense import CrossProducts, cross_products, pool, worth_condensing
 from penreg.data.dataset import Dataset
 from penreg.data.folds import Splits
-from penreg.metrics import Metric
+from penreg.fitting.metrics import Metric
 from penreg.problem import Problem, Specification
 from penreg.solution import Solution
 

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from penreg.errors import InputError
-from penreg.threads import own_threads
+from penreg.runtime.threads import own_threads
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -11,8 +11,8 @@ from penreg.data.condense import CrossProducts, pool
 from penreg.data.dataset import Dataset, read_dataset
 from penreg.data.folds import split_rows
 from penreg.errors import UnsupportedError
-from penreg.folds import CondensedFolds, Folds, choose_folds
-from penreg.metrics import choose_metric
+from penreg.fitting.folds import CondensedFolds, Folds, choose_folds
+from penreg.fitting.metrics import choose_metric
 from penreg.problem import Specification
 
 

@@ -11,17 +11,17 @@ from penreg.arrays import Floats
 from penreg.data.checks import is_sparse
 from penreg.data.condense import cross_products, pool, worth_condensing
 from penreg.data.dataset import Dataset
-from penreg.grid import Grid, Target
-from penreg.pilot import PilotFits
+from penreg.fitting.grid import Grid, Target
+from penreg.fitting.pilot import PilotFits
+from penreg.fitting.relax import refit
 from penreg.problem import Problem, Specification
-from penreg.relax import refit
 from penreg.results.choice import SolverChoice
 from penreg.results.fit import Fit
 from penreg.results.path import Path
+from penreg.runtime.threads import own_threads
 from penreg.solution import Solution
 from penreg.solvers.grid import automatic_lams
 from penreg.solvers.route import Route
-from penreg.threads import own_threads
 
 
 class Tracer:

@@ -1,0 +1,1 @@
+"""Compiling inner loops, and sharing the cores."""
