@@ -227,7 +227,7 @@ class ConicSolver(Solver):
         )
         for A, lower, upper in problem.linear_rows.values():
             sums, sizes = A[:, columns] @ coef, abs(A[:, columns]) @ np.abs(coef)
-            caps += np.count_nonzero(np.minimum(sums - lower, upper - sums) < 1e-6 * sizes)
+            caps += int((np.minimum(sums - lower, upper - sums) < 1e-6 * sizes).sum())
         if (coef[~free] != 0).any():  # A coupled penalty may tie the others to one on its bound.
             free &= ~problem.penalty.coupled[columns]
         kinks = 0
