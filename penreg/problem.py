@@ -137,6 +137,15 @@ class Problem:
         masks += [term.involves(len(self.lower)) for term in self.general.values()]
         return np.logical_or.reduce(masks)
 
+    @property
+    def has_mixed_groups(self) -> bool:
+        """Whether a fixed group's hold on a penalized zero depends on unpenalized members."""
+        fixed, shrunk = self.fixed.shrinkage, self.penalty.support
+        if fixed.groups is None:
+            return False
+        mates = fixed.group_sums((self.movable & ~shrunk).astype(float))
+        return bool((shrunk & (fixed.groups >= 0) & (mates > 0)).any())
+
     @cached_property
     def linear_rows(self) -> dict[int, tuple[Matrix, Floats, Floats]]:
         """The general constraints that are lower <= A b <= upper, on the standardized b."""

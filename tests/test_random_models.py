@@ -14,6 +14,7 @@ from penreg.terms.context import Pilot
 # Weighted Cox through CVXPY, groups that cross between terms, a top of 0, slack caps on groups,
 # noise in the least penalty, and steps that diverge.
 RARE = [66, 244, 295, 462, 558, 1035, 2200, 2587, 2663, 3501, 3714, 4200, 4420, 5521, 6086]
+RARE += [7272, 11234]
 
 
 def test_random_models_agree_with_cvxpy():
@@ -92,3 +93,11 @@ def test_the_gap_looks_again_at_other_columns_when_it_moves_theta():
     gap = relative_gaps(problem, columns, block, *point, lambda: problem.shrinkage(lam))[0]
     optimum = lam**2 / (2 * 0.1**2) + lam * (5 - lam / 0.1**2)  # b_1 is -5, soft-thresholded.
     assert gap == pytest.approx(1 - optimum / problem.loss_unit)  # This theta is the best one.
+
+
+@pytest.mark.parametrize("loss", [pr.Squared(), pr.Absolute()])
+def test_the_top_when_a_fixed_group_has_an_unpenalized_member(small, loss):
+    model = pr.Model(loss, pr.L1().on(range(1, 6)), fixed=0.1 * pr.GroupL1([[0, 1], [2, 3]]))
+    top = model.path(*small, points=2).lams[0]
+    assert not model.fit(*small, lam=1.01 * top).coef[1:].any()
+    assert model.fit(*small, lam=0.99 * top).coef[1:].any()

@@ -97,10 +97,11 @@ class Search:
         problem = self.problem
         units = Units.suited(problem, 0.0)
         formulation = Formulation(problem, self._everything, "least", units, fitted)
+        unfixed = replace(problem, fixed=problem.fixed.dropped())  # It holds no zeros here.
         found: list[Point] = []
         for backend in self._backends:
             try:
-                found.append(snapped(problem, formulation.solve(backend, 0.0), units, 1e-8))
+                found.append(snapped(unfixed, formulation.solve(backend, 0.0), units, 1e-8))
             except (ConvergenceError, UnsupportedError) as error:
                 failure = error
             except InfeasibleError:

@@ -182,7 +182,7 @@ class ConicSolver(Solver):
         if not problem.penalty.support.any():
             return 0.0, self._unpenalized
         null = None
-        if not problem.penalty.couplings:
+        if not (problem.penalty.couplings or problem.has_mixed_groups):
             with suppress(InfeasibleError):
                 null = _search(problem.pinned(), "lam").solve(0.0)
         if null is None:

@@ -42,6 +42,8 @@ class NativePath(Solver):
         for placed in problem.penalties:
             for coupling in placed.couplings:
                 return f"{coupling.term!r} is not a sum of powers and norms of separate groups"
+        if problem.has_mixed_groups:
+            return "a fixed group has both penalized and unpenalized columns"
         if not any(_engines(problem)):
             return "no native method takes this combination of penalties"
         return None

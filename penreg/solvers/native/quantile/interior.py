@@ -68,6 +68,8 @@ class InteriorPath(Solver):
         n, p = problem.design.shape
         if problem.design.sparse and n * p * min(n, p) > _MOST_PRODUCTS:
             return "X is sparse, and too large to treat as dense"
+        if problem.has_mixed_groups:
+            return "a fixed group has both penalized and unpenalized columns"
         return None
 
     def top(self) -> float:
