@@ -134,6 +134,7 @@ def cluster():
         LocalCluster(**options, silence_logs=60) as local,
         Client(local, set_as_default=False) as client,
     ):
+        client.amm.stop()  # It would drop copies that are idle between rounds, at its own times.
         yield client
 
 
