@@ -40,6 +40,8 @@ class _Batch:
 class Reweighting(Fitter):
     """See the module's description."""
 
+    stride = 0.7  # Each step costs more here, so it pays to keep the working set small.
+
     def __init__(self, problem: Problem, engine: Engine) -> None:
         super().__init__(problem, engine)
         self.name = f"reweighted {engine.name}"

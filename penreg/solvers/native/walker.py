@@ -19,8 +19,6 @@ from penreg.solvers.native.working_set import WorkingSet
 
 _LONGEST_LEG = 32
 _GRADIENTS_AT_ONCE = 4_000_000
-# The usual ratio of lambda at the end of a leg to lambda at its start.
-_STRIDE = 0.5
 
 
 class Stretch(NamedTuple):
@@ -93,7 +91,7 @@ class Walker:
         tiny = 1e-5 * min(top, problem.balanced_lam) if curved else 1e-10 * top
         tiny = tiny if tiny < np.inf else 1e-10 * problem.balanced_lam
         accuracy = 0.5 * problem.spec.tol * problem.loss_unit
-        legs, names, stride = [], [], _STRIDE
+        legs, names, stride = [], [], self._fitter.stride
         while len(targets):
             stop_if_abandoned()
             size, floor, count = len(working), 0.0, self._fitter.longest_leg(working)
@@ -112,7 +110,7 @@ class Walker:
             names.append(self.method)
             targets = targets[len(legs[-1].fitted.lams) :]
             # Where the path has stopped taking in columns, stride out.
-            stride = max(stride**3, 1e-4) if len(working) <= size + 2 else _STRIDE
+            stride = max(stride**3, 1e-4) if len(working) <= size + 2 else self._fitter.stride
             if len(targets) and len(working) > size and self._lam < before:
                 self._prune()
         return legs, names
