@@ -20,6 +20,7 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
 from penreg.data.block import Block
+from penreg.errors import ConvergenceError
 from penreg.problem import Problem
 from penreg.solvers.optimality import ROUND_OFF, excess, pressure, pull
 from penreg.terms.shrinkage import Shrinkage
@@ -75,6 +76,23 @@ def relative_gaps(
     columns, coefs = np.append(columns, pulled), np.pad(coefs, ((0, 0), (0, len(pulled))))
     wider = columns, problem.design.take(columns), whole.take(columns), coefs
     return relative_gaps(problem, *wider, eta, theta, None, everywhere)
+
+
+def budget_gaps(problem: Problem, lams: Floats, budgets: Floats, spent: Floats) -> Floats:
+    """Return what the constrained form adds to each gap; infinity if a budget is overspent."""
+    unspent = budgets - spent
+    waste = lams * np.abs(np.where(lams > 0, unspent, 0.0)) / problem.loss_unit
+    return np.where(unspent < -1e-9 * budgets, np.inf, waste)
+
+
+def require_within_tol(problem: Problem, gaps: Floats, lams: Floats, method: str) -> None:
+    """Raise, naming the worst point, unless every gap is at most `tol`."""
+    if not gaps.max() <= problem.spec.tol:
+        worst = int(np.argmax(gaps))
+        raise ConvergenceError(
+            f"{method} reached a gap of {gaps[worst]:.1e} at lambda = {lams[worst]:g}, short of "
+            f"tol = {problem.spec.tol:g}. Raise tol."
+        )
 
 
 class _Attempt(NamedTuple):

@@ -15,7 +15,7 @@ from penreg.errors import ConvergenceError
 from penreg.problem import Problem
 from penreg.solution import Solution
 from penreg.solvers.base import Solver
-from penreg.solvers.certificate import relative_gaps
+from penreg.solvers.certificate import budget_gaps, relative_gaps, require_within_tol
 from penreg.solvers.native.conjugate import ConjugateGradients
 from penreg.solvers.native.dual_newton import DualNewton
 from penreg.solvers.native.engine import Engine
@@ -135,15 +135,8 @@ class NativePath(Solver):
             point = shrinkage, coefs[chunk], eta, problem.dual(eta), None, everywhere
             gaps[chunk] = np.where(moving[chunk], relative_gaps(problem, columns, block, *point), 0)
         if budgets is not None:
-            unspent = budgets - problem.penalty.value(columns, coefs)
-            waste = lams * np.abs(unspent) / problem.loss_unit
-            gaps += np.where(unspent < -1e-9 * budgets, np.inf, waste)
-        if not gaps.max() <= problem.spec.tol:
-            worst = int(np.argmax(gaps))
-            raise ConvergenceError(
-                f"The native solver reached a gap of {gaps[worst]:.1e} at lambda = "
-                f"{fitted.lams[worst]:g}, short of tol = {problem.spec.tol:g}. Raise tol."
-            )
+            gaps += budget_gaps(problem, lams, budgets, problem.penalty.value(columns, coefs))
+        require_within_tol(problem, gaps, fitted.lams, "The native solver")
         certified = fitted._replace(lams=lams)
         return Solution(
             columns if used.all() else columns[used],

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from penreg.arrays import Floats
-from penreg.errors import ConvergenceError
 from penreg.problem import Problem
 from penreg.solution import Solution
 from penreg.solvers.base import Solver
-from penreg.solvers.certificate import relative_gaps
+from penreg.solvers.certificate import budget_gaps, relative_gaps, require_within_tol
 from penreg.solvers.native.quantile.frontier import Frontier
 from penreg.solvers.native.quantile.points import Points
 from penreg.solvers.optimality import box_multipliers
@@ -87,15 +86,8 @@ class QuantilePath(Solver):
         eta = problem.predictor(block, coefs, points.intercepts)
         gaps = relative_gaps(problem, columns, block, shrinkage, coefs, eta, points.thetas)
         if budgets is not None:
-            unspent = budgets - problem.penalty.shrinkage.take(columns).value(coefs)
-            waste = lams * np.abs(np.where(lams > 0, unspent, 0.0)) / problem.loss_unit
-            gaps += np.where(unspent < -1e-9 * budgets, np.inf, waste)
-        if not gaps.max() <= problem.spec.tol:
-            worst = int(np.argmax(gaps))
-            raise ConvergenceError(
-                f"The simplex method reached a gap of {gaps[worst]:.1e} at lambda = "
-                f"{lams[worst]:g}, short of tol = {problem.spec.tol:g}. Raise tol."
-            )
+            gaps += budget_gaps(problem, lams, budgets, problem.penalty.value(columns, coefs))
+        require_within_tol(problem, gaps, lams, "The simplex method")
         return Solution(
             points.columns,
             points.coefs,
