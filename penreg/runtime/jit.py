@@ -1,11 +1,15 @@
-"""The decorator for inner loops: compiled on first use, cached on disk, free of the GIL."""
+"""Decorators for inner loops: compiled on first use, cached on disk, free of the GIL."""
 
 import sys
+import zlib
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.extending import is_jitted
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -14,27 +18,46 @@ _OPTIONS: dict[str, Any] = {
     "nogil": True,
     "fastmath": {"reassoc", "contract"},
     "error_model": "numpy",
-    "no_cfunc_wrapper": True,
     "_nrt": False,  # Kernels allocate nothing, so a slice need not count references.
 }
 
 
 def kernel(function: Function, *, allocates: bool = False) -> Function:
-    """Compile a function that Python calls. Its helpers must be in the same file.
+    """Compile a function that Python calls.
 
     With `allocates`, it may make arrays, call LAPACK and draw from a NumPy generator.
     """
-    options: dict[str, Any] = _OPTIONS | {"_nrt": allocates}
-    try:
-        return cast(Function, numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # No folder is writable, so each process compiles for itself.
-        return cast(Function, numba.njit(**options)(function))
+    return _cached(partial(numba.njit, no_cfunc_wrapper=True, _nrt=allocates), function)
 
 
 def subkernel(function: Function, *, allocates: bool = False) -> Function:
     """Compile a function that only kernels call; it is cached as a part of them."""
-    options: dict[str, Any] = _OPTIONS | {"_nrt": allocates, "no_cpython_wrapper": True}
+    options = _OPTIONS | {"_nrt": allocates, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(Function, numba.njit(**options)(function))
+
+
+def callback(signature: str) -> Callable[[Function], Function]:
+    """Compile a function that kernels take as an argument."""
+    return partial(_cached, partial(numba.cfunc, signature))
+
+
+def _cached(compiler: partial[Any], function: Function) -> Function:
+    """Numba watches only the function's own file, so the others go into the cache's name."""
+    files = sorted(_files_behind(function) | {__file__})
+    stamp = zlib.crc32(b"".join(Path(file).read_bytes() for file in files))
+    function.__qualname__ += f"_{stamp:08x}"
+    options = _OPTIONS | compiler.keywords
+    try:
+        return cast(Function, compiler(cache=True, **options)(function))
+    except RuntimeError:  # No folder is writable, so each process compiles for itself.
+        return cast(Function, compiler(**options)(function))
+
+
+def _files_behind(function: Callable[..., Any]) -> set[str]:
+    """Return the files of the subkernels that a function's module imports, at any depth."""
+    jitted = (value.py_func for value in function.__globals__.values() if is_jitted(value))
+    imported = {f.__code__.co_filename: f for f in jitted if f.__module__ != function.__module__}
+    return set(imported).union(*map(_files_behind, imported.values()))
 
 
 class _Announcer(event.Listener):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask, Matrix
 from penreg.errors import InputError
+from penreg.terms.compiled_gradient import CompiledGradient, as_buffer
 from penreg.terms.loss import Loss
 
 if TYPE_CHECKING:
@@ -57,19 +59,25 @@ class Cox(Loss):
         return self._risk_sets(y).expression(eta)
 
     def value(self, y: Floats, eta: Floats) -> Floats:
-        return self._risk_sets(y).evaluate(eta, losses=True)
+        from penreg.terms.cox_kernel import values
+
+        return self.compiled(y).run(values, eta)
+
+    def compiled(self, y: Floats) -> CompiledGradient:
+        return self._risk_sets(y).compiled()
 
     def gradient(self, y: Floats, eta: Floats) -> Floats:
-        return self.curvature(y, eta) - y[:, 1]
+        return self.compiled(y)(eta)
 
     def curvature(self, y: Floats, eta: Floats) -> Floats:
         """Return each row's expected number of events, which bounds the Hessian from above."""
-        return self._risk_sets(y).evaluate(eta)
+        return self.gradient(y, eta) + y[:, 1]
 
     def bend(self, y: Floats, eta: Floats, directions: Floats) -> Floats:
         """Apply the exact Hessian, in O(n) a direction: risk sets tie the rows together."""
-        sets = self._risk_sets(y)
-        return directions * sets.evaluate(eta) - sets.evaluate(eta, tilts=directions)
+        from penreg.terms.cox_kernel import bend
+
+        return self.compiled(y).run(bend, directions, as_buffer(eta).reshape(len(y)))
 
     def mean(self, eta: Floats) -> Floats:
         with np.errstate(over="ignore"):
@@ -114,21 +122,26 @@ class _RiskSets:
         self.shares = self.died / self._deaths[self._at] / weights[self.events]
         self.remaining = 1 - efron * self._rank / self._deaths[self._at]
 
-    def evaluate(self, eta: Floats, *, losses: bool = False, tilts: Floats | None = None) -> Floats:
-        """Return each row's loss, or its expected number of events; see the kernel for `tilts`."""
-        from penreg.terms.cox_kernel import partial_likelihood
+    def compiled(self) -> CompiledGradient:
+        """Return the risk sets as the kernels take them, with fresh room to work in."""
+        from penreg.terms import cox_kernel
 
-        out, work = (
-            np.zeros((eta if tilts is None else tilts).shape),
-            np.empty((5, len(self._order))),
+        known, indices = self._tables
+        numbers = np.empty((cox_kernel.HAZARD + 1, len(self._order) + 1))
+        numbers[: len(known), :-1] = known
+        return CompiledGradient(cox_kernel.gradient, len(self.y), numbers, indices)
+
+    @cached_property
+    def _tables(self) -> tuple[Floats, Indices]:
+        """The first rows of the kernels' `numbers`, and their `indices`."""
+        weights, first = self._weights[self._order], self._starts[self._block]
+        mass, gone = np.zeros((2, len(weights)))
+        mass[self._is_event] = self.died / self._deaths[self._at]
+        gone[self._is_event] = 1 - self.remaining
+        return (
+            np.array([weights, self._is_event, mass, gone]),
+            np.array([self._order, first, first + self._deaths[self._block]]),
         )
-        etas, tilts = (
-            np.ascontiguousarray(rows).reshape(-1, len(self.y))
-            for rows in (eta, np.empty(0) if tilts is None else tilts)
-        )
-        sets = self._order, self._starts, self._deaths, self._weights, self._efron
-        partial_likelihood(etas, tilts, *sets, losses, work, np.atleast_2d(out))
-        return out
 
     def expression(self, eta: cp.Expression) -> cp.Expression:
         """Write the loss with O(n) cones: each risk set is the next one and a few more rows.

@@ -1,71 +1,122 @@
-"""Cox's partial likelihood in two passes over the rows in order of time."""
+"""Cox's partial likelihood, as running sums over the rows in order of time.
+
+With r = w exp(eta), let S_k be the sum of r from place k on. An event whose ties stand at the
+places from f up to l has the risk set
+
+    total = (1 - gone) S_f + gone S_l,
+
+where `gone` is the share of the ties that Efron's method takes out. This is linear in r, and its
+transpose, applied to mass / total, gives each row's cumulative hazard.
+
+Each sum is kept relative to exp(top), for a `top` near the largest eta in it, so nothing overflows
+or underflows.
+"""
 
 import numpy as np
 
 from penreg.arrays import Floats, Indices
-from penreg.runtime.jit import kernel
+from penreg.runtime.jit import kernel, subkernel
+from penreg.terms.likelihood_kernel import exp, gradient_callback
+
+# Rows of `numbers`, which are indexed by place. From TOP on they are room to work in.
+WEIGHT, EVENT, MASS, GONE, TOP, RISK, TOTAL, SUM, RATE, HAZARD = range(10)
+# Rows of `indices`.
+ROW, FIRST, LAST = range(3)
+
+_HEADROOM = 100.0  # How far eta may pass `top`. Sums are then seldom rescaled.
+
+
+@subkernel
+def _rescaled(value: float, top: Floats, later: int, earlier: int) -> float:
+    """Return `value` times exp(top[later] - top[earlier]), which is nearly always 1."""
+    return value if top[later] == top[earlier] else value * np.exp(top[later] - top[earlier])
+
+
+@subkernel
+def _set_risks(numbers: Floats, indices: Indices, eta: Floats) -> None:
+    """Set exp(eta - top) at each place, and the total of each risk set."""
+    rows, top, risk, sums = indices[ROW], numbers[TOP], numbers[RISK], numbers[SUM]
+    highest = top[len(rows)] = eta[rows[-1]]
+    for place in range(len(rows) - 1, -1, -1):
+        value = eta[np.uintp(rows[place])]
+        highest = value if value > highest + _HEADROOM else highest
+        top[place], risk[place] = highest, value - highest
+    for place in range(len(rows)):
+        risk[place] = exp(risk[place])
+        sums[place] = numbers[WEIGHT, place] * risk[place]
+    _sum_over_risk_sets(numbers, indices, numbers[TOTAL])
+
+
+@subkernel
+def _sum_over_risk_sets(numbers: Floats, indices: Indices, totals: Floats) -> None:
+    """Turn the row SUM into sums from each place on, and those into `totals`."""
+    top, sums, gone, count = numbers[TOP], numbers[SUM], numbers[GONE], indices.shape[1]
+    running = sums[count] = 0.0
+    for place in range(count - 1, -1, -1):
+        running = sums[place] = sums[place] + _rescaled(running, top, place + 1, place)
+    for place in range(count):
+        first, last = np.uintp(indices[FIRST, place]), np.uintp(indices[LAST, place])
+        rest = _rescaled(sums[last], top, last, first)
+        totals[place] = (1 - gone[place]) * sums[first] + gone[place] * rest
+
+
+@subkernel
+def _accumulate(numbers: Floats, indices: Indices, hazard: Floats) -> None:
+    """Set each place's sum of RATE over the risk sets that hold it: the transpose of the above."""
+    top, rate, gone, count = numbers[TOP], numbers[RATE], numbers[GONE], indices.shape[1]
+    for place in range(count + 1):
+        hazard[place] = 0.0
+    for place in range(count):
+        first, last = np.uintp(indices[FIRST, place]), np.uintp(indices[LAST, place])
+        hazard[first] += (1 - gone[place]) * rate[place]
+        if gone[place] > 0:
+            hazard[last] += _rescaled(gone[place] * rate[place], top, last, first)
+    running = hazard[0]
+    for place in range(1, count):
+        running = hazard[place] = hazard[place] + _rescaled(running, top, place, place - 1)
+
+
+@subkernel
+def _set_hazards(numbers: Floats, indices: Indices, eta: Floats) -> None:
+    _set_risks(numbers, indices, eta)
+    for place in range(indices.shape[1]):
+        numbers[RATE, place] = numbers[MASS, place] / numbers[TOTAL, place]
+    _accumulate(numbers, indices, numbers[HAZARD])
+
+
+@gradient_callback
+def gradient(numbers: Floats, indices: Indices, eta: Floats, out: Floats) -> None:
+    """Each row's expected number of events, less its own."""
+    _set_hazards(numbers, indices, eta)
+    for place in range(indices.shape[1]):
+        expected = numbers[RISK, place] * numbers[HAZARD, place]
+        out[np.uintp(indices[ROW, place])] = expected - numbers[EVENT, place]
 
 
 @kernel
-def partial_likelihood(
-    etas: Floats,
-    tilts: Floats,
-    order: Indices,
-    starts: Indices,
-    deaths: Indices,
-    weights: Floats,
-    efron: bool,
-    losses: bool,
-    work: Floats,
-    out: Floats,
-) -> None:
-    """Fill `out` with each row's loss if `losses`, and else with its expected number of events.
+def values(numbers: Floats, indices: Indices, etas: Floats, out: Floats) -> None:
+    """Fill `out` with each row's loss, at each row of `etas`."""
+    for point in range(len(etas)):
+        _set_risks(numbers, indices, etas[point])
+        for place in range(indices.shape[1]):
+            i, share = np.uintp(indices[ROW, place]), numbers[MASS, place] / numbers[WEIGHT, place]
+            log_total = np.log(numbers[TOTAL, place]) + numbers[TOP, indices[FIRST, place]]
+            out[point, i] = share * log_total - numbers[EVENT, place] * etas[point, i]
 
-    With rows v of `tilts`, and one eta, each event counts as the mean of v over its risk set.
 
-    ``order[starts[t]:starts[t + 1]]`` are the rows last at risk at event time t, and the first
-    ``deaths[t]`` of them are its events. Sums are kept relative to the largest eta at risk, so
-    nothing overflows or underflows. `work` has five rows as long as `order`.
-    """
-    risks, tops, carries, hazards, reliefs = work[0], work[1], work[2], work[3], work[4]
-    for point in range(len(out)):
-        eta, result, top = etas[min(point, len(etas) - 1)], out[point], -np.inf
-        for t in range(len(deaths) - 1 if point < len(etas) else -1, -1, -1):
-            before = top
-            for place in range(starts[t], starts[t + 1]):
-                top = max(top, eta[order[place]])
-            tops[t], carries[t] = top, np.exp(before - top) if top > before else 1.0
-            for place in range(starts[t], starts[t + 1]):
-                risks[place] = np.exp(eta[order[place]] - top)
-        at_risk, tilted = 0.0, 0.0
-        for t in range(len(deaths) - 1, -1, -1):
-            first, count = starts[t], deaths[t]
-            at_risk, tilted = at_risk * carries[t], tilted * carries[t]
-            dying, tilted_dying, died = 0.0, 0.0, 0.0
-            for place in range(first, starts[t + 1]):
-                i = order[place]
-                risk = weights[i] * risks[place]
-                tilt = risk * tilts[point, i] if len(tilts) else 0.0
-                if place < first + count:
-                    dying, tilted_dying, died = dying + risk, tilted_dying + tilt, died + weights[i]
-                else:
-                    at_risk, tilted = at_risk + risk, tilted + tilt
-            hazards[t], reliefs[t] = 0.0, 0.0
-            for k in range(count):
-                gone = k / count if efron else 0.0
-                total, i = at_risk + (1 - gone) * dying, order[first + k]
-                if losses:
-                    result[i] = died / count / weights[i] * (np.log(total) + tops[t]) - eta[i]
-                rate = died / (count * total)
-                if len(tilts):
-                    rate *= (tilted + (1 - gone) * tilted_dying) / total
-                hazards[t] += rate
-                reliefs[t] += gone * rate
-            at_risk, tilted = at_risk + dying, tilted + tilted_dying
-        hazard = 0.0
-        for t in range(0 if losses else len(deaths)):
-            hazard += hazards[t]
-            for place in range(starts[t], starts[t + 1]):
-                relief = reliefs[t] if place < starts[t] + deaths[t] else 0.0
-                result[order[place]] = risks[place] * (hazard - relief)
-            hazard *= carries[t]
+@kernel
+def bend(numbers: Floats, indices: Indices, eta: Floats, directions: Floats, out: Floats) -> None:
+    """Fill `out` with the change in the gradient along each of the `directions`."""
+    _set_hazards(numbers, indices, eta)
+    rows, risk, sums, rate = indices[ROW], numbers[RISK], numbers[SUM], numbers[RATE]
+    for k in range(len(directions)):
+        direction, bent = directions[k], out[k]
+        for place in range(len(rows)):
+            sums[place] = numbers[WEIGHT, place] * risk[place] * direction[np.uintp(rows[place])]
+        _sum_over_risk_sets(numbers, indices, rate)
+        for place in range(len(rows)):
+            rate[place] *= numbers[MASS, place] / numbers[TOTAL, place] ** 2
+        _accumulate(numbers, indices, sums)
+        for place in range(len(rows)):
+            i = np.uintp(rows[place])
+            bent[i] = risk[place] * (direction[i] * numbers[HAZARD, place] - sums[place])

@@ -8,6 +8,7 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask, Matrix
 from penreg.errors import InputError
+from penreg.terms.compiled_gradient import CompiledGradient, as_buffer
 from penreg.terms.loss import Loss
 
 if TYPE_CHECKING:
@@ -37,8 +38,12 @@ class Logistic(Loss):
         return np.maximum(wrongness, 0.0) + np.log1p(np.exp(-np.abs(wrongness)))
 
     def gradient(self, y: Floats, eta: Floats) -> Floats:
-        side = 1 - 2 * y  # Taken from the wrong class's side, a tiny residual keeps its digits.
-        return side / (1 + np.exp(np.minimum(-side * eta, 700.0)))
+        return _at_each_row(self, y, eta)
+
+    def compiled(self, y: Floats) -> CompiledGradient:
+        from penreg.terms.likelihood_kernel import logistic
+
+        return CompiledGradient(logistic, len(y), as_buffer(y)[None])
 
     def curvature(self, y: Floats, eta: Floats) -> Floats:
         odds = np.exp(-np.abs(eta))
@@ -56,7 +61,7 @@ class Logistic(Loss):
         return -1.0, 1.0
 
     def mean(self, eta: Floats) -> Floats:
-        return self.gradient(np.zeros(()), eta)
+        return 1 / (1 + np.exp(np.minimum(-eta, 700.0)))
 
     def saturated(self, y: Floats) -> Floats:
         return np.zeros(len(y))
@@ -101,7 +106,12 @@ class Poisson(Loss):
         return self.mean(eta) - y * eta
 
     def gradient(self, y: Floats, eta: Floats) -> Floats:
-        return self.mean(eta) - y
+        return _at_each_row(self, y, eta)
+
+    def compiled(self, y: Floats) -> CompiledGradient:
+        from penreg.terms.likelihood_kernel import poisson
+
+        return CompiledGradient(poisson, len(y), as_buffer(y)[None])
 
     def curvature(self, y: Floats, eta: Floats) -> Floats:
         return self.mean(eta)
@@ -132,3 +142,11 @@ class Poisson(Loss):
         from scipy.sparse import eye_array
 
         return -eye_array(len(y), format="csr"), y == 0
+
+
+def _at_each_row(loss: Loss, y: Floats, eta: Floats) -> Floats:
+    """Return the compiled gradient, with y and eta broadcast as NumPy would."""
+    if np.ndim(y) == 1 and np.shape(y) == np.shape(eta)[-1:]:
+        return loss.compiled(y)(eta)
+    y, eta = np.broadcast_arrays(y, eta)
+    return loss.compiled(y.flatten())(eta.flatten()).reshape(eta.shape)

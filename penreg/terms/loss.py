@@ -14,6 +14,7 @@ from penreg.arrays import Floats, Indices, Mask, Matrix
 from penreg.data.checks import as_number
 from penreg.data.response import Response
 from penreg.errors import InputError, UnboundedError
+from penreg.terms.compiled_gradient import CompiledGradient
 from penreg.terms.context import Pilot
 from penreg.terms.term import Term, multiple_of
 from penreg.terms.vetting import readied
@@ -79,6 +80,10 @@ class Loss(Term):
     def gradient(self, y: Floats, eta: Floats) -> Floats:
         """Return dl / d eta for each row."""
         raise InputError(f"{self!r} does not define gradient(y, eta).")
+
+    def compiled(self, y: Floats) -> CompiledGradient:
+        """Return `gradient` as a function that kernels can call."""
+        raise InputError(f"{self!r} does not define compiled(y).")
 
     def curvature(self, y: Floats, eta: Floats) -> Floats:
         """Return d²l / d eta² for each row."""

@@ -1,0 +1,51 @@
+"""The gradients of the logistic and Poisson losses, as loops that solvers can call."""
+
+from collections.abc import Callable
+from math import factorial
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.runtime.jit import callback, kernel, subkernel
+
+#: Compiles ``function(numbers, indices, eta, out)``; see `CompiledGradient`.
+gradient_callback = callback("void(f8[:, ::1], intp[:, ::1], f8[::1], f8[::1])")
+
+_TAYLOR = tuple(1 / factorial(k) for k in range(13, -1, -1))
+
+
+@subkernel
+def exp(x: float) -> float:
+    """Return e^x = 2^k e^r, with x cut off at ±690. Unlike the C library's, it vectorizes."""
+    x = 690.0 if x > 690.0 else -690.0 if x < -690.0 else x
+    k = np.floor(x * np.log2(np.e) + 0.5)
+    r, series = x - k * np.log(2.0), 0.0
+    for coefficient in _TAYLOR:
+        series = series * r + coefficient
+    return series * np.int64((np.int32(k) + 1023) << 52).view(np.float64)
+
+
+@gradient_callback
+def logistic(numbers: Floats, indices: Indices, eta: Floats, out: Floats) -> None:
+    """1 / (1 + exp(-eta)) - y. Taken from the wrong class's side, a tiny one keeps its digits."""
+    y = numbers[0]
+    for i in range(len(eta)):
+        side = 1 - 2 * y[i]
+        out[i] = side / (1 + exp(-side * eta[i]))
+
+
+@gradient_callback
+def poisson(numbers: Floats, indices: Indices, eta: Floats, out: Floats) -> None:
+    """exp(eta) - y."""
+    y = numbers[0]
+    for i in range(len(eta)):
+        out[i] = exp(eta[i]) - y[i]
+
+
+@kernel
+def at_each(
+    function: Callable[..., None], numbers: Floats, indices: Indices, etas: Floats, out: Floats
+) -> None:
+    """Fill each row of `out` with the gradient at that row of `etas`."""
+    for point in range(len(etas)):
+        function(numbers, indices, etas[point], out[point])
