@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -13,8 +14,10 @@ from penreg.data.dataset import Dataset
 from penreg.data.design import Design
 from penreg.data.schema import Schema
 from penreg.errors import InfeasibleError, UnboundedError
+from penreg.runtime.threads import CACHED_ENTRIES, by_rows
 from penreg.solution import Solution
 from penreg.terms import vetting
+from penreg.terms.compiled_gradient import CompiledGradient
 from penreg.terms.constraint import Constraint
 from penreg.terms.context import Context, Pilot
 from penreg.terms.custom import CustomConstraint
@@ -207,10 +210,14 @@ class Problem:
     def predictor(self, block: Block, coefs: Floats, intercepts: Floats) -> Floats:
         """Return eta for each row of `coefs`."""
         eta = block.predict(coefs)
-        eta += intercepts[..., None]
-        if not self.loss.of_residual:
+        eta += (intercepts + (0.0 if self._offset_varies else self.offset[0]))[..., None]
+        if self._offset_varies:
             eta += self.offset
         return eta
+
+    @cached_property
+    def _offset_varies(self) -> bool:
+        return bool(np.ptp(self.offset))
 
     def predict_rows(self, data: Dataset, rows: Indices, solution: Solution) -> Floats:
         """Return eta in the data's units on any rows of the data, such as those held out."""
@@ -220,11 +227,37 @@ class Problem:
 
     def mean_loss(self, eta: Floats) -> Floats:
         """Return the mean loss for each row of `eta`."""
-        return self.loss.value(self.y, eta) @ self.weights
+        return self.row_mean(self.loss.value, eta)
+
+    def row_mean(self, function: Callable[..., Floats], *arrays: Floats) -> Floats:
+        """Return the weighted mean of ``function(y, *arrays)``, for each row of the arrays."""
+        if not self._in_pieces(arrays[0]):
+            return function(self.y, *arrays) @ self.weights
+        return by_rows(partial(self.row_mean, function), np.empty(len(arrays[0])), *arrays)
 
     def dual(self, eta: Floats) -> Floats:
         """Return theta = -w dl / d eta, so that Z'theta is minus the gradient in b."""
-        return self.loss.gradient(self.y, eta) * -self.weights
+        if self.compilable:
+            return self.compiled_dual()(eta)
+        if not self._in_pieces(eta):
+            return self.loss.gradient(self.y, eta) * -self.weights
+        return by_rows(self.dual, np.empty(eta.shape), eta)
+
+    @cached_property
+    def compilable(self) -> bool:
+        """Whether the loss is a multiple of one whose gradient kernels can call."""
+        (_, loss), *others = self.loss.parts
+        own = vetting.author(loss, "compiled") is vetting.author(loss, "gradient")
+        return own and not others and loss.defines("compiled")
+
+    def compiled_dual(self) -> CompiledGradient:
+        """Return `dual` as a function that kernels can call."""
+        ((multiple, loss),) = self.loss.parts
+        return loss.compiled(self.y, -multiple * self.weights)
+
+    def _in_pieces(self, eta: Floats) -> bool:
+        """Tell whether eta outgrows the cache, and the loss is in NumPy, which threads can run."""
+        return eta.size > max(CACHED_ENTRIES, len(self.y)) and self.loss.defines("value")
 
     def shrinkage(self, lam: float | Floats, columns: Indices | None = None) -> Shrinkage:
         """Return the shrinkage in fixed + lam * penalty, on all columns or on some."""

@@ -88,9 +88,9 @@ def test_the_gap_looks_again_at_other_columns_when_it_moves_theta():
     spec = Specification(pr.Squared(), pr.L1().on([1]), standardize=False, tol=0.02)
     problem = Problem.build(spec, read_dataset(X, y)[0], Pilot())
     lam, columns, eta = 0.01, np.array([0]), np.zeros((1, 4))
-    point = problem.shrinkage(lam, columns), np.zeros((1, 1)), eta, problem.dual(eta), None
+    point = np.array([lam]), np.zeros((1, 1)), eta, problem.dual(eta)
     block = problem.design.take(columns)
-    gap = relative_gaps(problem, columns, block, *point, lambda: problem.shrinkage(lam))[0]
+    gap = relative_gaps(problem, columns, block, *point)[0]
     optimum = lam**2 / (2 * 0.1**2) + lam * (5 - lam / 0.1**2)  # b_1 is -5, soft-thresholded.
     assert gap == pytest.approx(1 - optimum / problem.loss_unit)  # This theta is the best one.
 

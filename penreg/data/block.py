@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Matrix
 from penreg.data.checks import is_sparse
-from penreg.runtime.threads import in_slices, product
+from penreg.runtime.threads import in_slices, product, symmetric_product
 
 _ROWS_AT_ONCE = 2048
 
@@ -82,27 +83,36 @@ class Block:
 
     def joined(self, other: Block, most: int) -> Block:
         """Append `other`'s columns, leaving room to grow to `most`. A block is joined only once."""
-        shift = np.concatenate([self.shift, other.shift])
         if self.sparse:
             import scipy.sparse
 
             values = scipy.sparse.vstack([self.values, other.values], format="csr")
-            return Block(values, shift)
-        storage = self.storage
-        if storage is None or len(storage) < len(shift):
-            storage = np.empty((min(most, 4 * len(shift)), self.values.shape[1]))
+            return Block(values, np.append(self.shift, other.shift))
+        block = self.widened(len(other), most)
+        block.values[len(self) :], block.shift[len(self) :] = other.values, other.shift
+        return block
+
+    def widened(self, count: int, most: int) -> Block:
+        """Return a dense block with `count` more columns, to be filled; otherwise as `joined`."""
+        storage, size = self.storage, len(self) + count
+        if storage is None or len(storage) < size:
+            storage = np.empty((min(most, 4 * size), self.values.shape[1]))
             storage[: len(self)] = self.values
-        storage[len(self) : len(shift)] = other.values
-        return Block(storage[: len(shift)], shift, storage)
+        return Block(storage[:size], np.append(self.shift, np.zeros(count)), storage)
 
 
 def _weighted_products(values: Floats, weights: Floats, start: int) -> Floats:
     """Return ``(values[start:] * weights) @ values.T``, in slabs of rows that stay cached."""
-    if start and len(weights) <= _ROWS_AT_ONCE:
-        return product(values[start:] * weights, values.T)
-    slabs = [slice(first, first + _ROWS_AT_ONCE) for first in range(0, len(weights), _ROWS_AT_ONCE)]
+    if 0 < 3 * start < len(values):  # The symmetric product of all the rows is the quicker.
+        return _weighted_products(values, weights, 0)[start:]
+    if len(weights) <= _ROWS_AT_ONCE:
+        if start:
+            return product(values[start:] * weights, values.T)
+        return symmetric_product(values * np.sqrt(weights))
+    count = 4 * -(-len(weights) // (4 * max(512, min(_ROWS_AT_ONCE, 8 * len(values)))))
+    slabs = [slice(*ends) for ends in pairwise(np.arange(count + 1) * len(weights) // count)]
     # A fixed number of partial sums makes the result the same for any number of threads.
-    totals = np.zeros((min(len(slabs), 4), len(values) - start, len(values)))
+    totals = np.zeros((4, len(values) - start, len(values)))
 
     def add(parts: slice) -> None:
         for part in range(parts.start, parts.stop):
@@ -114,4 +124,4 @@ def _weighted_products(values: Floats, weights: Floats, start: int) -> Floats:
                     totals[part] += rooted @ rooted.T  # BLAS halves a symmetric product's work.
 
     in_slices(add, len(totals), totals[0].size * len(weights), grain=1)
-    return totals[0] if len(totals) == 1 else totals.sum(axis=0)
+    return totals.sum(axis=0)

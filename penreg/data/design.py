@@ -64,23 +64,34 @@ class Design:
     def take(self, columns: Indices, rows: Indices | None = None) -> Block:
         """Copy out some columns of Z, on its own rows or on other rows of X."""
         rows = self.rows if rows is None else rows
-        centre, factor = self._centre[columns], self._factor[columns]
         if self.sparse:
+            centre, factor = self._centre[columns], self._factor[columns]
             values = self._matrix[:, columns]
             if len(rows) < values.shape[0]:
                 values = values[rows]
             values.data = values.data * np.repeat(factor, np.diff(values.indptr))
             return Block(values.T, centre * factor)
+        values = np.empty((len(columns), len(rows)))
+        self._gather(columns, rows, values)
+        return Block(values, np.zeros(len(columns)))
+
+    def extend(self, block: Block, columns: Indices) -> Block:
+        """Return a block that `take` gave, joined with more columns."""
+        if self.sparse:
+            return block.joined(self.take(columns), len(self.scale))
+        wider = block.widened(len(columns), len(self.scale))
+        self._gather(columns, self.rows, wider.values[len(block) :])
+        return wider
+
+    def _gather(self, columns: Indices, rows: Indices, values: Floats) -> None:
         from penreg.data.kernels import flatten, gather_columns
 
-        values = np.empty((len(columns), len(rows)))
-        flat = flatten(self._matrix)
+        flat, centre, factor = flatten(self._matrix), self._centre[columns], self._factor[columns]
 
         def gather(part: slice) -> None:
             gather_columns(*flat, rows, columns[part], centre[part], factor[part], values[part])
 
         in_slices(gather, len(columns), 100 * values.size)
-        return Block(values, np.zeros(len(columns)))
 
     def correlate(self, vectors: Floats) -> Floats:
         """Return Z'v for each row v of `vectors`, in one pass over X."""

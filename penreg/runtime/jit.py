@@ -32,7 +32,8 @@ def kernel(function: Function, *, allocates: bool = False) -> Function:
 
 def subkernel(function: Function, *, allocates: bool = False) -> Function:
     """Compile a function that only kernels call; it is cached as a part of them."""
-    options = _OPTIONS | {"_nrt": allocates, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    options: dict[str, Any] = _OPTIONS | {"_nrt": allocates}
+    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(Function, numba.njit(**options)(function))
 
 

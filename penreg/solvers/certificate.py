@@ -12,8 +12,8 @@ to be moved, the others are checked again.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ from penreg.arrays import Floats, Indices, Mask
 from penreg.data.block import Block
 from penreg.errors import ConvergenceError
 from penreg.problem import Problem
+from penreg.runtime.threads import by_rows
 from penreg.solvers.optimality import ROUND_OFF, excess, pressure, pull
 from penreg.terms.shrinkage import Shrinkage
 
@@ -34,48 +35,63 @@ def relative_gaps(
     problem: Problem,
     columns: Indices,
     block: Block,
-    shrinkage: Shrinkage,
+    lams: Floats,
     coefs: Floats,
     eta: Floats,
     theta: Floats,
+    *,
+    limited: Shrinkage | None = None,
     coupling: Floats | None = None,
-    everywhere: Callable[[], Shrinkage] | None = None,
 ) -> Floats:
     """Return each point's gap, as a share of the null model's loss.
 
-    `coupling` is a subgradient of the terms outside `shrinkage`, in the coefficients and then the
-    intercept. With it, or without the loss's conjugate, the result is an optimality residual.
-    `everywhere` gives the shrinkage on all columns; a theta that is exact needs none.
+    `limited` is the shrinkage that budgets add to the Lagrangian, on all columns. `coupling` is a
+    subgradient of the terms that are not shrinkage, in the coefficients and then the intercept.
+    With it, or without the loss's conjugate, the result is an optimality residual.
     """
+
+    def shrinkage_at(lam: float | Floats, on: Indices | None = None) -> Shrinkage:
+        own = problem.shrinkage(lam, on)
+        return own if limited is None else own + (limited if on is None else limited.take(on))
+
+    shrinkage = shrinkage_at(lams[:, None], columns)
     points = _Points(problem, columns, block, shrinkage, coefs, eta, coupling)
     gaps, moved = points.best_gaps(theta)
-    if everywhere is None or moved is theta or not gaps.max() <= problem.spec.tol:
+    if moved is theta or not gaps.max() <= problem.spec.tol:
         return gaps
     outside = problem.movable.copy()
     outside[columns] = False
+    if not outside.any():
+        return gaps
     distance = np.sqrt((moved - theta) ** 2 @ (1 / problem.weights))
-    if not outside.any() or distance.max() <= ROUND_OFF * points.drift_unit:
+    if distance.max() <= ROUND_OFF * points.drift_unit:
         return gaps
 
     # No column's g has moved by more than its norm times the distance. Dividing theta by 1 + s
     # covers that, and by concavity costs the dual at most s times the objective.
-    whole = everywhere()
+    ends, norms = np.array([lams.min(), lams.max()]), problem.design.norms[outside]
     with np.errstate(divide="ignore", invalid="ignore"):
-        walls = (whole.weights(1) + whole.group_weights)[..., outside]
-        reach = (problem.design.norms[outside] / walls).max(axis=-1)
-        reach *= 1.0 if whole.groups is None else np.sqrt(np.bincount(whole.groups + 1).max())
+        # The lowest wall is concave in lambda, so it lies above its chord.
+        walls = [_lowest_wall(shrinkage_at(lam), outside, norms) for lam in ends]
         objective = problem.mean_loss(eta) - problem.saturated_loss + shrinkage.value(coefs)
-        covered = gaps + distance * reach * objective / problem.loss_unit
+        covered = gaps + distance / np.interp(lams, ends, walls) * objective / problem.loss_unit
     if covered.max() <= problem.spec.tol:
         return covered
 
     pulls = pull(problem, problem.design.correlate(moved)) - ROUND_OFF * problem.gradient_units
-    pulled = np.flatnonzero(outside & (excess(whole, pulls) > 0).any(axis=0))
+    pulled = np.flatnonzero(outside & (excess(shrinkage_at(lams[:, None]), pulls) > 0).any(axis=0))
     if not len(pulled):
         return gaps
     columns, coefs = np.append(columns, pulled), np.pad(coefs, ((0, 0), (0, len(pulled))))
-    wider = columns, problem.design.take(columns), whole.take(columns), coefs
-    return relative_gaps(problem, *wider, eta, theta, None, everywhere)
+    wider = columns, problem.design.take(columns), lams, coefs
+    return relative_gaps(problem, *wider, eta, theta, limited=limited)
+
+
+def _lowest_wall(shrinkage: Shrinkage, columns: Mask, norms: np.ndarray) -> float:
+    """Return the least pull, for each unit of a column's norm, that could move one from zero."""
+    walls = (shrinkage.weights(1) + shrinkage.group_weights)[columns] / norms
+    largest = 1 if shrinkage.groups is None else np.bincount(shrinkage.groups + 1).max()
+    return float(walls.min() / np.sqrt(largest))
 
 
 def budget_gaps(problem: Problem, lams: Floats, budgets: Floats, spent: Floats) -> Floats:
@@ -153,10 +169,9 @@ class _Points:
         else:
             gradient, residual = self._forgiven(theta, walls, nearly_free)
         on_groups = self._group_share(gradient)
-        score = theta / self.problem.weights
-        shrink = 1 / self._overload(gradient, on_groups, score, walls, walled)[:, None]
+        shrink = 1 / self._overload(gradient, on_groups, theta, walls, walled)[:, None]
 
-        gaps = self._loss_gaps(score, shrink)
+        gaps = self._loss_gaps(theta, shrink)
         if on_groups is not None:
             gradient = gradient - on_groups
             slack = shrinkage.group_weights * shrinkage.direction(coefs) - shrink * on_groups
@@ -178,10 +193,13 @@ class _Points:
 
     def _projected(self, theta: Floats, walls: Floats, nearly_free: Mask) -> tuple[Floats, Floats]:
         """Return theta and g, moved to be feasible for the intercept and nearly free columns."""
-        gradient, drift, pressed = self._measure(theta)
+        drift = theta.sum(axis=1) * self.problem.spec.intercept
+        if np.abs(drift).max() > ROUND_OFF * self.drift_unit:
+            theta = by_rows(partial(_balanced, self.problem), np.empty(theta.shape), theta)
+        gradient, _, pressed = self._measure(theta)
         beyond = nearly_free & (np.abs(gradient) - walls > self.noise)
         stray = beyond.any(axis=1, keepdims=True)
-        if not stray.any() and np.abs(drift).max() <= ROUND_OFF * self.drift_unit:
+        if not stray.any():
             return theta, gradient
         watched = stray & nearly_free & ~pressed & (np.abs(gradient) >= 0.9 * walls)
         over = gradient - np.clip(gradient, -walls, walls)
@@ -206,7 +224,7 @@ class _Points:
         return (shrinkage.radius > 0) * (gradient - own)
 
     def _overload(
-        self, gradient: Floats, on_groups: Floats | None, score: Floats, walls: Floats, walled: Mask
+        self, gradient: Floats, on_groups: Floats | None, theta: Floats, walls: Floats, walled: Mask
     ) -> Floats:
         """Return the least divisor, from 1 up, that makes theta feasible."""
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -218,15 +236,20 @@ class _Points:
         load = np.fmax.reduce(loads, axis=1, initial=1.0)
         low, high = self.problem.loss.score_range
         if self.exact and np.isfinite([low, high]).any():
+            score = theta / self.problem.weights
             load = np.maximum(load, np.maximum(score.max(axis=1) / high, score.min(axis=1) / low))
         return load
 
-    def _loss_gaps(self, score: Floats, shrink: Floats) -> Floats:
+    def _loss_gaps(self, theta: Floats, shrink: Floats) -> Floats:
         """Return the loss's part of the gap."""
         problem, loss = self.problem, self.problem.loss
         if loss.has_conjugate:
-            score = np.clip(shrink * score, *loss.score_range)
-            return loss.fenchel_gap(problem.y, self.eta, score) @ problem.weights
+
+            def gaps(y: Floats, eta: Floats, theta: Floats, shrink: Floats) -> Floats:
+                score = theta * shrink / problem.weights
+                return loss.fenchel_gap(y, eta, np.clip(score, *loss.score_range, out=score))
+
+            return problem.row_mean(gaps, self.eta, theta, shrink)
         # By convexity of l*, when theta is the gradient at eta.
         return (1 - shrink[:, 0]) * np.abs(problem.mean_loss(self.eta) - problem.saturated_loss)
 
@@ -250,21 +273,27 @@ def _separable_gaps(shrinkage: Shrinkage, coefs: Floats, gradient: Floats, noise
     return np.where(np.isnan(bound), gaps, bound)
 
 
-def _project(problem: Problem, block: Block, theta: Floats, watched: Mask, over: Floats) -> Floats:
-    """Take `over` off the `watched` entries of Z'theta, and make theta sum to 0 for an intercept.
-
-    Entries move in proportion to their size, which keeps them in the domain of l*.
-    """
-    room = np.abs(theta) + 1e-300
+def _room(problem: Problem, theta: Floats) -> Floats:
+    """Return how freely each entry may move. In proportion to its size, it stays in l*'s domain."""
     if problem.loss.of_residual:
-        room = np.broadcast_to(problem.weights, theta.shape)
-    drift = theta.sum(axis=1) * problem.spec.intercept
-    projected = theta - room * (drift / room.sum(axis=1))[:, None]
+        return np.broadcast_to(problem.weights, theta.shape)
+    return np.abs(theta) + 1e-300
+
+
+def _balanced(problem: Problem, theta: Floats) -> Floats:
+    """Return theta, moved to sum to 0 as an intercept needs."""
+    room = _room(problem, theta)
+    return theta - room * (theta.sum(axis=1) / room.sum(axis=1))[:, None]
+
+
+def _project(problem: Problem, block: Block, theta: Floats, watched: Mask, over: Floats) -> Floats:
+    """Take `over` off the `watched` entries of Z'theta, and keep the sum at 0 for an intercept."""
+    room, projected = _room(problem, theta), theta.copy()
     for point in np.flatnonzero(watched.any(axis=1)):
         positions, root = np.flatnonzero(watched[point]), np.sqrt(room[point])
         rows, target = block.take(positions).dense(), over[point, positions]
         if problem.spec.intercept:
-            rows, target = np.vstack([rows, np.ones(len(root))]), np.append(target, drift[point])
+            rows, target = np.vstack([rows, np.ones(len(root))]), np.append(target, 0.0)
         rows *= root
         lengths = np.linalg.norm(rows, axis=1) + 1e-300
         change = np.linalg.lstsq(rows / lengths[:, None], target / lengths)[0]

@@ -8,33 +8,40 @@ from typing import NamedTuple
 import numpy as np
 
 from penreg.arrays import Floats, Indices
+from penreg.runtime.threads import in_slices
 
 
 class CompiledGradient(NamedTuple):
     """``function(numbers, indices, eta, out)`` writes dl / d eta to `out`, which starts as zeros.
 
-    The two tables hold the response. The function may write to `numbers`, so threads share none.
+    `numbers` and `indices` hold the response. The function may use part of `numbers` as room to
+    work in, so threads must not share one. Each row's gradient is multiplied by its factor.
     """
 
     function: Callable[..., None]
-    rows: int
     numbers: Floats
-    indices: Indices = np.empty((0, 0), dtype=np.intp)
+    indices: Indices
+    factors: Floats
 
     def __call__(self, eta: Floats) -> Floats:
-        """Return the gradient at each row of `eta`."""
-        from penreg.terms.likelihood_kernel import at_each
+        """Return the factors times the gradient, at each row of `eta`."""
+        etas = as_buffer(eta).reshape(-1, len(self.factors))
+        return self.balance(etas, 0.0)[0].reshape(np.shape(eta))
 
-        return self.run(lambda *arguments: at_each(self.function, *arguments), eta)
+    def balance(self, etas: Floats, inertia: float) -> tuple[Floats, Floats]:
+        """Return the results and the shifts, once `weigh` has shifted each row in place."""
+        from penreg.terms.likelihood_kernel import weigh_each
 
-    def run(self, kernel: Callable[..., None], etas: Floats, *others: Floats) -> Floats:
-        """Return the `out` of ``kernel(numbers, indices, *others, etas, out)``."""
-        table = as_buffer(etas).reshape(-1, self.rows)
-        out = np.zeros(table.shape)
-        kernel(self.numbers, self.indices, *others, table, out)
-        return out.reshape(np.shape(etas))
+        out, shifts = np.empty(etas.shape), np.empty(len(etas))
+
+        def fill(part: slice) -> None:
+            tables = self.numbers.copy() if part.start else self.numbers, self.indices, self.factors
+            weigh_each(self.function, tables, inertia, etas[part], out[part], shifts[part])
+
+        in_slices(fill, len(etas), 30 * etas.size, grain=1)
+        return out, shifts
 
 
 def as_buffer(values: Floats) -> Floats:
     """Return the numbers in the one form that the kernels are compiled for."""
-    return np.require(values, float, "CW")
+    return np.require(values, float, ["C", "W"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -61,13 +62,15 @@ class Cox(Loss):
     def value(self, y: Floats, eta: Floats) -> Floats:
         from penreg.terms.cox_kernel import values
 
-        return self.compiled(y).run(values, eta)
+        return self._risk_sets(y).run(values, eta)
 
-    def compiled(self, y: Floats) -> CompiledGradient:
-        return self._risk_sets(y).compiled()
+    def compiled(self, y: Floats, factors: Floats) -> CompiledGradient:
+        from penreg.terms.cox_kernel import gradient
+
+        return CompiledGradient(gradient, *self._risk_sets(y).tables(), factors)
 
     def gradient(self, y: Floats, eta: Floats) -> Floats:
-        return self.compiled(y)(eta)
+        return self.compiled(y, np.ones(len(y)))(eta)
 
     def curvature(self, y: Floats, eta: Floats) -> Floats:
         """Return each row's expected number of events, which bounds the Hessian from above."""
@@ -77,7 +80,7 @@ class Cox(Loss):
         """Apply the exact Hessian, in O(n) a direction: risk sets tie the rows together."""
         from penreg.terms.cox_kernel import bend
 
-        return self.compiled(y).run(bend, directions, as_buffer(eta).reshape(len(y)))
+        return self._risk_sets(y).run(bend, directions, as_buffer(eta).reshape(len(y)))
 
     def mean(self, eta: Floats) -> Floats:
         with np.errstate(over="ignore"):
@@ -122,17 +125,24 @@ class _RiskSets:
         self.shares = self.died / self._deaths[self._at] / weights[self.events]
         self.remaining = 1 - efron * self._rank / self._deaths[self._at]
 
-    def compiled(self) -> CompiledGradient:
+    def tables(self) -> tuple[Floats, Indices]:
         """Return the risk sets as the kernels take them, with fresh room to work in."""
-        from penreg.terms import cox_kernel
+        from penreg.terms.cox_kernel import HAZARD
 
-        known, indices = self._tables
-        numbers = np.empty((cox_kernel.HAZARD + 1, len(self._order) + 1))
+        known, indices = self._known
+        numbers = np.empty((HAZARD + 1, len(self._order) + 1))
         numbers[: len(known), :-1] = known
-        return CompiledGradient(cox_kernel.gradient, len(self.y), numbers, indices)
+        return numbers, indices
+
+    def run(self, kernel: Callable[..., None], etas: Floats, *others: Floats) -> Floats:
+        """Return the `out` of ``kernel(numbers, indices, *others, etas, out)``."""
+        table = as_buffer(etas).reshape(-1, len(self.y))
+        out = np.zeros(table.shape)
+        kernel(*self.tables(), *others, table, out)
+        return out.reshape(np.shape(etas))
 
     @cached_property
-    def _tables(self) -> tuple[Floats, Indices]:
+    def _known(self) -> tuple[Floats, Indices]:
         """The first rows of the kernels' `numbers`, and their `indices`."""
         weights, first = self._weights[self._order], self._starts[self._block]
         mass, gone = np.zeros((2, len(weights)))

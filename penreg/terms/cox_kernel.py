@@ -23,11 +23,13 @@ WEIGHT, EVENT, MASS, GONE, TOP, RISK, TOTAL, SUM, RATE, HAZARD = range(10)
 # Rows of `indices`.
 ROW, FIRST, LAST = range(3)
 
+Place = int | np.uintp  # Unsigned, an index is not checked for counting from the end.
+
 _HEADROOM = 100.0  # How far eta may pass `top`. Sums are then seldom rescaled.
 
 
 @subkernel
-def _rescaled(value: float, top: Floats, later: int, earlier: int) -> float:
+def _rescaled(value: float, top: Floats, later: Place, earlier: Place) -> float:
     """Return `value` times exp(top[later] - top[earlier]), which is nearly always 1."""
     return value if top[later] == top[earlier] else value * np.exp(top[later] - top[earlier])
 

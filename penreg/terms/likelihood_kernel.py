@@ -11,6 +11,8 @@ from penreg.runtime.jit import callback, kernel, subkernel
 #: Compiles ``function(numbers, indices, eta, out)``; see `CompiledGradient`.
 gradient_callback = callback("void(f8[:, ::1], intp[:, ::1], f8[::1], f8[::1])")
 
+Tables = tuple[Floats, Indices, Floats]
+
 _TAYLOR = tuple(1 / factorial(k) for k in range(13, -1, -1))
 
 
@@ -42,10 +44,39 @@ def poisson(numbers: Floats, indices: Indices, eta: Floats, out: Floats) -> None
         out[i] = exp(eta[i]) - y[i]
 
 
+@subkernel
+def weigh(
+    function: Callable[..., None], tables: Tables, inertia: float, eta: Floats, theta: Floats
+) -> tuple[float, float]:
+    """Set theta to the factors times the gradient; return the shift in eta, and Σ theta.
+
+    Unless `inertia` is 0, eta is first shifted by that times Σ theta: a step in the intercept.
+    """
+    numbers, indices, factors = tables
+    shift = total = 0.0
+    for again in range(1 + (inertia > 0)):
+        if again:
+            shift, total = min(max(inertia * total, -1.0), 1.0), 0.0
+            for i in range(len(eta)):
+                eta[i] += shift
+        for i in range(len(eta)):
+            theta[i] = 0.0
+        function(numbers, indices, eta, theta)
+        for i in range(len(eta)):
+            theta[i] *= factors[i]
+            total += theta[i]
+    return shift, total
+
+
 @kernel
-def at_each(
-    function: Callable[..., None], numbers: Floats, indices: Indices, etas: Floats, out: Floats
+def weigh_each(
+    function: Callable[..., None],
+    tables: Tables,
+    inertia: float,
+    etas: Floats,
+    thetas: Floats,
+    shifts: Floats,
 ) -> None:
-    """Fill each row of `out` with the gradient at that row of `etas`."""
+    """Apply `weigh` to each row."""
     for point in range(len(etas)):
-        function(numbers, indices, etas[point], out[point])
+        shifts[point] = weigh(function, tables, inertia, etas[point], thetas[point])[0]

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 # A dual that is outside its domain by less than this is taken to be on the edge.
 _SLIP = 1e-9
+_NO_INDICES = np.empty((0, 0), dtype=np.intp)
 
 
 class Logistic(Loss):
@@ -40,10 +41,10 @@ class Logistic(Loss):
     def gradient(self, y: Floats, eta: Floats) -> Floats:
         return _at_each_row(self, y, eta)
 
-    def compiled(self, y: Floats) -> CompiledGradient:
+    def compiled(self, y: Floats, factors: Floats) -> CompiledGradient:
         from penreg.terms.likelihood_kernel import logistic
 
-        return CompiledGradient(logistic, len(y), as_buffer(y)[None])
+        return CompiledGradient(logistic, as_buffer(y)[None], _NO_INDICES, factors)
 
     def curvature(self, y: Floats, eta: Floats) -> Floats:
         odds = np.exp(-np.abs(eta))
@@ -108,20 +109,21 @@ class Poisson(Loss):
     def gradient(self, y: Floats, eta: Floats) -> Floats:
         return _at_each_row(self, y, eta)
 
-    def compiled(self, y: Floats) -> CompiledGradient:
+    def compiled(self, y: Floats, factors: Floats) -> CompiledGradient:
         from penreg.terms.likelihood_kernel import poisson
 
-        return CompiledGradient(poisson, len(y), as_buffer(y)[None])
+        return CompiledGradient(poisson, as_buffer(y)[None], _NO_INDICES, factors)
 
     def curvature(self, y: Floats, eta: Floats) -> Floats:
         return self.mean(eta)
 
     def fenchel_gap(self, y: Floats, eta: Floats, score: Floats) -> Floats:
-        other = np.maximum(y - score, 1e-300)
-        excess = eta - np.log(other)
-        near = other * (np.expm1(np.minimum(excess, 1.0)) - excess)
-        gap = np.where(excess < 1, near, self.mean(eta) - other * (1 + excess))
-        return np.where(y - score < -_SLIP * (1 + y), np.inf, gap)
+        """Return m (exp(x) - 1 - x), where m = y - score and x = eta - log m."""
+        other = y - score
+        outside = other < -_SLIP * (1 + y)
+        excess = eta - np.log(np.maximum(other, 1e-100, out=other))
+        with np.errstate(over="ignore"):
+            return np.where(outside, np.inf, other * (np.expm1(excess) - excess))
 
     def mean(self, eta: Floats) -> Floats:
         return np.exp(np.minimum(eta, 690.0))
@@ -147,6 +149,6 @@ class Poisson(Loss):
 def _at_each_row(loss: Loss, y: Floats, eta: Floats) -> Floats:
     """Return the compiled gradient, with y and eta broadcast as NumPy would."""
     if np.ndim(y) == 1 and np.shape(y) == np.shape(eta)[-1:]:
-        return loss.compiled(y)(eta)
+        return loss.compiled(y, np.ones(len(y)))(eta)
     y, eta = np.broadcast_arrays(y, eta)
-    return loss.compiled(y.flatten())(eta.flatten()).reshape(eta.shape)
+    return loss.compiled(y.flatten(), np.ones(y.size))(eta.flatten()).reshape(eta.shape)

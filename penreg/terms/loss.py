@@ -81,9 +81,9 @@ class Loss(Term):
         """Return dl / d eta for each row."""
         raise InputError(f"{self!r} does not define gradient(y, eta).")
 
-    def compiled(self, y: Floats) -> CompiledGradient:
-        """Return `gradient` as a function that kernels can call."""
-        raise InputError(f"{self!r} does not define compiled(y).")
+    def compiled(self, y: Floats, factors: Floats) -> CompiledGradient:
+        """Return `factors` times `gradient`, as a function that kernels can call."""
+        raise InputError(f"{self!r} does not define compiled(y, factors).")
 
     def curvature(self, y: Floats, eta: Floats) -> Floats:
         """Return d²l / d eta² for each row."""

@@ -95,7 +95,10 @@ class Point:
 
     def shrinkage(self, problem: Problem) -> Shrinkage:
         """Return the shrinkage in the Lagrangian, on all columns."""
-        total = problem.shrinkage(self.lam)
+        return problem.shrinkage(self.lam) + self._limited(problem)
+
+    def _limited(self, problem: Problem) -> Shrinkage:
+        total = Shrinkage(len(problem.origin))
         for index, multiplier in self.budget_multipliers.items():
             total += problem.budgets[index][0].shrinkage.times(multiplier)
         return total
@@ -113,14 +116,13 @@ class Point:
     def gap(self, problem: Problem, budget: float | None) -> float:
         """Return the relative gap, or infinity if a budget is overspent."""
         coefs, eta = self.coef[None], self.eta(problem)[None]
-        whole = self.shrinkage(problem)
-        shrinkage = whole.take(self.columns)
         coupling = None if self.coupling is None else self.coupling[np.append(self.columns, -1)]
         if coupling is not None:
             # A constant column has no gradient to measure this by; the back end's bound covers it.
-            coupling[:-1][(problem.design.norms[self.columns] == 0) & ~shrinkage.support] = 0.0
-        point = shrinkage, coefs, eta, self.theta[None], coupling
-        gap = relative_gaps(problem, self.columns, self.block, *point, lambda: whole)[0]
+            idle = (problem.design.norms == 0) & ~self.shrinkage(problem).support
+            coupling[:-1][idle[self.columns]] = 0.0
+        point = self.columns, self.block, np.array([self.lam]), coefs, eta, self.theta[None]
+        gap = relative_gaps(problem, *point, limited=self._limited(problem), coupling=coupling)[0]
         for placed, limit, multiplier in self.limits(problem, budget):
             unspent = limit - placed.value(self.columns, coefs)[0]
             leeway = 1e-9 * abs(limit)

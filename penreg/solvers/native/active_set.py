@@ -37,10 +37,7 @@ class ActiveSet(Engine):
         return int(np.clip(4e7 // (columns + 1) ** 2, 4, 1000))  # Ctrl-C waits for the kernel.
 
     def trace(self, squares: LeastSquares, starts: Points, leg: Leg) -> Points:
-        active, rows = np.count_nonzero(starts.coefs[-1]), len(squares.weights)
-        if len(squares.block) > _LARGEST_GRAM or (active > max(2 * rows, 250)):
-            raise OutgrownError("the active set is too large for a Gram matrix")
-        self._absorb(squares)
+        self.load(squares, starts.coefs[-1])
         weighted = squares.responses * squares.weights
         if starts.gradients is not None:
             size = len(squares.block)
@@ -66,14 +63,16 @@ class ActiveSet(Engine):
         )
         return Points(coefs[: reached or 1], lams[: reached or 1], reached)
 
-    def _absorb(self, squares: LeastSquares) -> None:
+    def load(self, squares: LeastSquares, start: Floats) -> kernels.State:
         """Bring the Gram matrix up to date with new columns, or with new row weights."""
         state, size = self._state, len(squares.block)
+        if size > _LARGEST_GRAM or np.count_nonzero(start) > max(2 * len(squares.weights), 250):
+            raise OutgrownError("the active set is too large for a Gram matrix")
         if squares.weights is not self._weights:
             self._weights, state.counts[:], state.places[:] = squares.weights, 0, 0
         known = state.counts[kernels.SIZE]
         if size == known:
-            return
+            return state
         if size > len(state.gram):
             self._state = state = _grown(state, size)
         rows = squares.block.gram(squares.weights, known)
@@ -85,6 +84,7 @@ class ActiveSet(Engine):
             squares.upper,
         )
         state.counts[kernels.SIZE] = size
+        return state
 
 
 def _allocate(room: int) -> kernels.State:

@@ -17,8 +17,13 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices
 from penreg.runtime.jit import kernel, subkernel
-
-Four = tuple[float, float, float, float]
+from penreg.solvers.native.algebra_kernel import (
+    dot,
+    eliminate,
+    solve,
+    subtract,
+    subtract_combination,
+)
 
 _JITTER = 1e-13
 _TOLERANCE = 2e-15
@@ -51,52 +56,6 @@ class State(NamedTuple):
 
 
 @subkernel
-def _subtract(y: Floats, multiple: float, x: Floats) -> None:
-    for i in range(len(y)):
-        y[i] -= multiple * x[i]
-
-
-@subkernel
-def _dot(x: Floats, y: Floats) -> float:
-    total = 0.0
-    for i in range(len(x)):
-        total += x[i] * y[i]
-    return total
-
-
-@subkernel
-def _subtract_four(y: Floats, multiples: Four, a: Floats, b: Floats, c: Floats, d: Floats) -> None:
-    """Do four `_subtract`s in one pass over y, which is twice as fast."""
-    first, second, third, fourth = multiples
-    for i in range(len(y)):
-        y[i] -= first * a[i] + second * b[i] + third * c[i] + fourth * d[i]
-
-
-@subkernel
-def _eliminate(factor: Floats, x: Floats, first: int, last: int) -> None:
-    """Carry forward substitution, U'y = x, through the rows from `first` up to `last`."""
-    for i in range(first, last, 4):
-        end = min(i + 4, last)
-        for row in range(i, end):
-            x[row] /= factor[row, row]
-            for k in range(row + 1, end if end == i + 4 else len(x)):
-                x[k] -= x[row] * factor[row, k]
-        if end == i + 4:
-            rows, solved = factor[i:end], (x[i], x[i + 1], x[i + 2], x[i + 3])
-            _subtract_four(
-                x[end:], solved, rows[0, end:], rows[1, end:], rows[2, end:], rows[3, end:]
-            )
-
-
-@subkernel
-def _solve(factor: Floats, x: Floats) -> None:
-    """Overwrite x with (U'U)⁻¹ x."""
-    _eliminate(factor, x, 0, len(x))
-    for i in range(len(x) - 1, -1, -1):
-        x[i] = (x[i] - _dot(x[i + 1 :], factor[i, i + 1 :])) / factor[i, i]
-
-
-@subkernel
 def _extend_factor(state: State, known: int) -> None:
     """Compute the factor's columns from `known` on, a batch to each pass over it."""
     gram, factor, work, order = state.gram, state.factor, state.work, state.places[ORDER]
@@ -111,14 +70,14 @@ def _extend_factor(state: State, known: int) -> None:
             column[new] += work[FACTORED, j] + _JITTER * gram[j, j]
         for top in range(0, first, _BATCH):
             for new in range(first, end):
-                _eliminate(factor, work[PANEL + new - first, :first], top, min(top + _BATCH, first))
+                eliminate(factor, work[PANEL + new - first, :first], top, min(top + _BATCH, first))
         for new in range(first, end):
             column = work[PANEL + new - first]
             for i in range(first, new):
                 above = work[PANEL + i - first, :i]
-                column[i] = (column[i] - _dot(above, column)) / factor[i, i]
+                column[i] = (column[i] - dot(above, column)) / factor[i, i]
             least = _JITTER * gram[order[new], order[new]]
-            column[new] = np.sqrt(max(abs(column[new] - _dot(column[:new], column)), least))
+            column[new] = np.sqrt(max(abs(column[new] - dot(column[:new], column)), least))
             factor[new, new] = column[new]
         for i in range(end):
             for new in range(max(first, i), end):
@@ -149,31 +108,24 @@ def _drop(state: State, place: int) -> None:
 def _move(state: State, j: int, value: float) -> None:
     """Set one coefficient, and keep the gradient c - G b in step."""
     work = state.work
-    _subtract(work[GRADIENT, : state.counts[SIZE]], value - work[COEF, j], state.gram[j])
+    subtract(work[GRADIENT, : state.counts[SIZE]], value - work[COEF, j], state.gram[j])
     work[COEF, j] = value
 
 
 @subkernel
 def _refresh(state: State, linear: Floats) -> float:
     """Recompute the gradient from scratch, and return Σ |b_j| ‖z_j‖, which sets its round-off."""
-    work, gram, used = state.work, state.gram, state.places[CANDIDATES]
-    coef, gradient = work[COEF], work[GRADIENT, : state.counts[SIZE]]
-    count, bulk = 0, 0.0
-    for j in range(len(gradient)):
-        gradient[j], used[count] = linear[j], j
-        count += coef[j] != 0
+    work, size, bulk = state.work, state.counts[SIZE], 0.0
+    coef, gradient = work[COEF, :size], work[GRADIENT, :size]
+    for j in range(size):
+        gradient[j] = linear[j]
         bulk += abs(coef[j]) * work[ROOT, j]
-    for k in range(0, count - 3, 4):
-        a, b, c, d = used[k], used[k + 1], used[k + 2], used[k + 3]
-        multiples = coef[a], coef[b], coef[c], coef[d]
-        _subtract_four(gradient, multiples, gram[a], gram[b], gram[c], gram[d])
-    for k in range(count - count % 4, count):
-        _subtract(gradient, coef[used[k]], gram[used[k]])
+    subtract_combination(gradient, coef, state.gram, state.places[CANDIDATES])
     return bulk
 
 
 @subkernel
-def _set_lam(state: State, lam: float) -> None:
+def set_lam(state: State, lam: float) -> None:
     terms, work = state.terms, state.work
     for j in range(state.counts[SIZE]):
         work[KINK, j] = terms[FIXED_L1, j] + lam * terms[L1, j]
@@ -181,7 +133,7 @@ def _set_lam(state: State, lam: float) -> None:
 
 
 @subkernel
-def _penalty(state: State) -> float:
+def penalty(state: State) -> float:
     terms, total = state.terms, 0.0
     for j in range(state.counts[SIZE]):
         size = abs(state.work[COEF, j])
@@ -190,16 +142,23 @@ def _penalty(state: State) -> float:
 
 
 @subkernel
-def _coordinate_minimum(work: Floats, terms: Floats, j: int) -> float:
+def _coordinate_minimum(work: Floats, terms: Floats, j: int, gradient: float) -> float:
     """Return the best b_j with the others fixed: a soft threshold, clipped to the bounds."""
     diagonal = work[ROOT, j] ** 2
-    pull = work[GRADIENT, j] + diagonal * work[COEF, j]
+    pull = gradient + diagonal * work[COEF, j]
     beyond = pull - min(max(pull, -work[KINK, j]), work[KINK, j])
     return min(max(beyond / (diagonal + work[RIDGE, j]), terms[LOWER, j]), terms[UPPER, j])
 
 
 @subkernel
-def _admit(state: State, tolerance: float) -> int:
+def violation(work: Floats, terms: Floats, j: int, gradient: float) -> float:
+    """Return by how much b_j's gradient is too high for optimality, over ‖z_j‖."""
+    change = _coordinate_minimum(work, terms, j, gradient) - work[COEF, j]
+    return change * (work[ROOT, j] + work[RIDGE, j] / work[ROOT, j])
+
+
+@subkernel
+def admit(state: State, tolerance: float) -> int:
     """Step on the resting coefficients that violate optimality, worst first; return how many."""
     work, terms, candidates, count = state.work, state.terms, state.places[CANDIDATES], 0
     for j in range(state.counts[SIZE]):
@@ -211,20 +170,19 @@ def _admit(state: State, tolerance: float) -> int:
         best, longest = -1, tolerance
         for k in range(admitted, count):
             j = candidates[k]
-            change = abs(_coordinate_minimum(work, terms, j) - work[COEF, j])
-            violation = change * (work[ROOT, j] + work[RIDGE, j] / work[ROOT, j])
-            if violation > longest:
-                best, longest = k, violation
+            length = abs(violation(work, terms, j, work[GRADIENT, j]))
+            if length > longest:
+                best, longest = k, length
         # Those admitted late in a round would mostly be dropped again.
         if best < 0 or admitted == _BATCH:
             return admitted
         j, candidates[best] = candidates[best], candidates[admitted]
-        _move(state, j, _coordinate_minimum(work, terms, j))
+        _move(state, j, _coordinate_minimum(work, terms, j, work[GRADIENT, j]))
     return count
 
 
 @subkernel
-def _sync(state: State) -> float:
+def sync(state: State) -> float:
     """Make the factor that of the coefficients off every kink; return their worst residual."""
     work, terms, places, counts = state.work, state.terms, state.places, state.counts
     for j in range(counts[SIZE]):
@@ -261,17 +219,17 @@ def _steer(state: State, lam: float, budget: float, low: float, high: float) -> 
         sign = 1.0 if work[LEFT, j] >= 0 else -1.0 if work[RIGHT, j] <= 0 else 0.0
         sign = sign if sign != 0 else np.sign(work[COEF, j])
         slope[place] = tangent[place] = terms[L1, j] * sign + 2 * terms[L2, j] * work[COEF, j]
-    _solve(state.factor, tangent)
-    over = _penalty(state) + _dot(slope, step) - budget
-    change = min(max(over / max(_dot(slope, tangent), 1e-300), low - lam), high - lam)
-    _subtract(step, change, tangent)
-    _subtract(work[RESIDUAL, :active], change, slope)
-    _set_lam(state, lam + change)
+    solve(state.factor, tangent)
+    over = penalty(state) + dot(slope, step) - budget
+    change = min(max(over / max(dot(slope, tangent), 1e-300), low - lam), high - lam)
+    subtract(step, change, tangent)
+    subtract(work[RESIDUAL, :active], change, slope)
+    set_lam(state, lam + change)
     return lam + change
 
 
 @subkernel
-def _polish(
+def polish(
     state: State, tolerance: float, lam: float, budget: float, low: float, high: float
 ) -> float:
     """Take Newton steps on the active coefficients, dropping each that reaches a kink."""
@@ -288,7 +246,7 @@ def _polish(
         if unsafe or (stale and 16 * (counts[REFINEMENTS] + 2) > active):
             counts[REFINEMENTS] = 0
             _extend_factor(state, counts[REFINEMENTS])
-        _solve(state.factor, step)
+        solve(state.factor, step)
         if low < high:
             lam = _steer(state, lam, budget, low, high)
 
@@ -319,14 +277,14 @@ def _minimize(
     state: State, linear: Floats, scale: float, lam: float, budget: float, floor: float, tiny: float
 ) -> float:
     """Solve at `lam`, or from it to the lambda >= `floor` that meets a budget which is not NaN."""
-    _set_lam(state, lam)
+    set_lam(state, lam)
     tolerance, too_small, too_large = _TOLERANCE * scale, -1.0, np.inf
     for rounds in range(_MAX_ROUNDS):
-        admitted = _admit(state, tolerance)
-        settled = _sync(state) <= tolerance and admitted == 0 and rounds > 0
+        admitted = admit(state, tolerance)
+        settled = sync(state) <= tolerance and admitted == 0 and rounds > 0
         low = high = lam
         if settled:
-            over = _penalty(state) - budget
+            over = penalty(state) - budget
             if not abs(over) > 1e-13 * budget or (over < 0 and lam <= floor):
                 break
             too_small, too_large = (lam, too_large) if over > 0 else (too_small, lam)
@@ -338,9 +296,17 @@ def _minimize(
             high = min(max(4 * lam, tiny), 0.1 * lam + 0.9 * too_large)
             if settled:
                 low, high = (lam, high) if lam == too_small else (low, lam)
-        lam = _polish(state, tolerance, lam, budget, low, high)
+        lam = polish(state, tolerance, lam, budget, low, high)
         tolerance = _TOLERANCE * (scale + _refresh(state, linear))
     return lam
+
+
+@subkernel
+def read_diagonal(state: State, tiny: float) -> None:
+    """Set what depends on the Gram matrix alone. Below `tiny`, lambda is as good as zero."""
+    for j in range(state.counts[SIZE]):
+        state.work[ROOT, j] = np.sqrt(max(state.gram[j, j], 0.0))
+        state.work[FAINT, j] = min(tiny * state.terms[L2, j], 1e-5 * state.gram[j, j])
 
 
 @subkernel
@@ -351,7 +317,14 @@ def _extrapolate(state: State, ratio: float) -> None:
         for j in range(size):
             now = work[row, j]
             work[row, j], work[old, j] = now + ratio * (now - work[old, j]), now
-    for j in range(size):
+    rein_in(state)
+
+
+@subkernel
+def rein_in(state: State) -> None:
+    """After a jump from OLD_COEF, stop active coefficients at their kinks, and undo the rest."""
+    work = state.work
+    for j in range(state.counts[SIZE]):
         value = min(max(work[COEF, j], work[LEFT, j]), work[RIGHT, j])
         value = value if state.places[IN_FACTOR, j] else work[OLD_COEF, j]
         if value != work[COEF, j]:
@@ -377,9 +350,7 @@ def trace(
     the starts. If no target is reached, the first row is the solution at `floor`.
     """
     work, size = state.work, state.counts[SIZE]
-    for j in range(size):
-        work[ROOT, j] = np.sqrt(max(state.gram[j, j], 0.0))
-        work[FAINT, j] = min(tiny * state.terms[L2, j], 1e-5 * state.gram[j, j])
+    read_diagonal(state, tiny)
     lam = old_lam = used = old_used = 0.0
     for point in range(len(targets)):
         linear = linears[min(point, len(linears) - 1)]
@@ -390,9 +361,9 @@ def trace(
             for j in range(size):
                 work[OLD_GRADIENT, j] = work[GRADIENT, j]
             lam = old_lam = lams[point]
-            used = old_used = _penalty(state)
-            _set_lam(state, lam)
-            _sync(state)
+            used = old_used = penalty(state)
+            set_lam(state, lam)
+            sync(state)
         budget, goal = (targets[point], floor) if by_budget else (np.nan, targets[point])
         arrived = False
         while not arrived:
@@ -409,7 +380,7 @@ def trace(
                 ratio, next_lam = 0.0, lam if by_budget else next_lam
             _extrapolate(state, ratio)
             old_lam, lam = lam, _minimize(state, linear, scale, next_lam, budget, floor, tiny)
-            old_used, used = used, _penalty(state)
+            old_used, used = used, penalty(state)
         for j in range(size):
             coefs[point, j] = work[COEF, j]
         lams[point] = lam

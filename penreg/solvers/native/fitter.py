@@ -25,6 +25,11 @@ class Fitted(NamedTuple):
         return Fitted(self.coefs[points], self.intercepts[points], self.lams[points])
 
     @classmethod
+    def of(cls, rows: Floats) -> Fitted:
+        """Return the points that are given as rows of coefficients, intercept and lambda."""
+        return cls(rows[:, :-2], rows[:, -2], rows[:, -1])
+
+    @classmethod
     def join(cls, legs: list[Fitted]) -> Fitted:
         """Return the points of several legs, in turn."""
         return cls(*map(np.concatenate, zip(*legs, strict=True)))
@@ -43,6 +48,14 @@ class Fitter:
     def longest_leg(self, working: WorkingSet) -> int:
         """Return the most points to solve in one call."""
         return self.engine.longest_leg(len(working))
+
+    def idle_limit(self, active: int) -> float:
+        """Return the size of working set from which it pays to start a smaller one afresh."""
+        return 3 * active + 300
+
+    def next_start(self, start: Fitted, fitted: Fitted, good: int) -> Fitted:
+        """Return what to start from after a leg whose first `good` points hold on all columns."""
+        return fitted.take(slice(max(good - 1, 0), max(good, 1)))  # Even a bad one is near.
 
     def fit(self, working: WorkingSet, start: Fitted, leg: Leg) -> tuple[Fitted, int]:
         """Return the points of a leg and how many met their targets."""

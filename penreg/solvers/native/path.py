@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from penreg.arrays import Floats, Indices
 from penreg.data.block import Block
 from penreg.errors import ConvergenceError
 from penreg.problem import Problem
+from penreg.runtime.threads import in_slices
 from penreg.solution import Solution
 from penreg.solvers.base import Solver
 from penreg.solvers.certificate import budget_gaps, relative_gaps, require_within_tol
@@ -126,14 +127,19 @@ class NativePath(Solver):
         losses, gaps = np.empty(count), np.zeros(count)
         moving = np.isfinite(fitted.lams)  # An infinite lambda leaves one feasible point.
         lams = np.where(moving, fitted.lams, 0.0)
-        step = max(8, _CERTIFIED_AT_ONCE // max(len(problem.y), len(columns)))
-        for chunk in (slice(start, start + step) for start in range(0, count, step)):
-            shrinkage = problem.shrinkage(lams[chunk, None], columns)
-            eta = problem.predictor(block, coefs[chunk], fitted.intercepts[chunk])
-            losses[chunk] = problem.mean_loss(eta)
-            everywhere = partial(problem.shrinkage, lams[chunk, None])
-            point = shrinkage, coefs[chunk], eta, problem.dual(eta), None, everywhere
-            gaps[chunk] = np.where(moving[chunk], relative_gaps(problem, columns, block, *point), 0)
+        step = max(16, _CERTIFIED_AT_ONCE // max(len(problem.y), len(columns)))
+        pairs = -(-count // (2 * step))  # An even number of chunks shares out among threads.
+        chunks = np.array_split(np.arange(count), 2 * pairs if count > step else 1)
+
+        def measure(part: slice) -> None:
+            for chunk in chunks[part]:
+                eta = problem.predictor(block, coefs[chunk], fitted.intercepts[chunk])
+                losses[chunk] = problem.mean_loss(eta)
+                point = columns, block, lams[chunk], coefs[chunk], eta, problem.dual(eta)
+                gaps[chunk] = np.where(moving[chunk], relative_gaps(problem, *point), 0)
+
+        work = coefs.size * len(problem.y) * problem.loss.defines("value")
+        in_slices(measure, len(chunks), work, grain=1)
         if budgets is not None:
             gaps += budget_gaps(problem, lams, budgets, problem.penalty.value(columns, coefs))
         require_within_tol(problem, gaps, fitted.lams, "The native solver")

@@ -7,7 +7,7 @@ from collections import deque
 
 import numpy as np
 
-from penreg.arrays import Floats
+from penreg.arrays import Floats, Mask
 from penreg.solvers.native.engine import Engine, LeastSquares, Leg, OutgrownError, Points
 from penreg.solvers.optimality import mismatch, pressure
 from penreg.terms.shrinkage import Shrinkage
@@ -205,8 +205,15 @@ def optimality_error(
         typical = total / (units.sum(axis=-1, keepdims=True) + 1e-300)
         curved = (sum(shrinkage.curved.values()) > 0) & (slopes == 0)
         slopes = slopes + np.maximum(smooth, curved * typical * units)
-    # Without a kink to be measured against, a violation is held to a share of the typical gradient.
     kinked = shrinkage.weights(1) + shrinkage.group_weights > 0
-    least = np.where(kinked, 1e-14, max(1e-3 * accuracy / null_loss, 1e-14)) * units
+    least = least_error(kinked, accuracy / null_loss) * units
     tolerance = np.maximum((allowed + 1e-15) * slopes, least) + 1e-300
     return (np.abs(mismatch(shrinkage, coefs, gradient)) / tolerance).max(axis=-1, initial=0.0)
+
+
+def least_error(kinked: Mask, gap: float) -> Floats:
+    """Return the share of a typical gradient below which no violation is worth correcting.
+
+    That is round-off where there is a kink to measure a violation against.
+    """
+    return np.where(kinked, 1e-14, max(1e-3 * gap, 1e-14))

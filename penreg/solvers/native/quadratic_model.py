@@ -10,6 +10,7 @@ from penreg.arrays import Floats
 from penreg.data.block import Block
 from penreg.errors import ConvergenceError
 from penreg.problem import Problem
+from penreg.runtime.threads import by_rows
 from penreg.solvers.native.engine import Engine, LeastSquares, Leg, Points
 
 # The most rows for which a loss that ties rows together has its whole Hessian factored.
@@ -46,33 +47,39 @@ class QuadraticModel:
         bent = problem.loss.bend(problem.y, self._eta, directions) * problem.weights
         return bent + 1e-13 * self.weights * directions
 
+    def restated(self, squares: LeastSquares) -> tuple[LeastSquares, Floats]:
+        """Return the problem with the model's weights and columns, and how far those are moved."""
+        if len(self._block) != len(squares.block):
+            self._adopt(squares.block)
+        return replace(squares, block=self._block, weights=self.weights), self._drift
+
     def minimize(
         self,
         squares: LeastSquares,
         x: Floats,
         eta: Floats,
-        theta: Floats,
         gradient: Floats,
         leg: Leg,
     ) -> tuple[Floats, int]:
         """Minimize the model at each row of x: coefficients, intercept and lambda.
 
-        Returns the minimizers in the same form, and how many of the leg's targets they meet.
+        A row of `gradient` is Z'theta and Σ theta. Returns the minimizers in the form of x, and
+        how many of the leg's targets they meet.
         """
         problem, coefs, intercepts = self._problem, x[:, :-2], x[:, -2]
-        if len(self._block) != len(squares.block):
-            self._adopt(squares.block)
+        squares = self.restated(squares)[0]
         # Centring under the model's weights takes the intercept out.
-        pulls = theta.sum(axis=1) * self._centred
+        gradient, pulls = gradient[:, :-1], gradient[:, -1] * self._centred
         intercepts = intercepts + pulls / self.weights.sum()
+        # An engine that works from gradients needs a response only as a measure of size.
+        some = slice(1 if self._engine.keeps_gram else None)
+        theta = problem.dual(eta[some])
         if self._root is not None:
             weights, responses = self._ones, self._block.predict(coefs) + theta @ self._inverse_root
         else:
-            # An engine that works from gradients needs a response only as a measure of size.
-            some, weights = slice(1 if self._engine.keeps_gram else None), self.weights
-            responses = eta[some] - problem.offset + theta[some] / weights
+            weights, responses = self.weights, eta[some] - problem.offset + theta / self.weights
             responses -= (intercepts[some] + coefs[some] @ self._drift)[:, None]
-        squares = replace(squares, block=self._block, weights=weights, responses=responses)
+        squares = replace(squares, weights=weights, responses=responses)
         starts = Points(coefs, x[:, -1], 0, gradient - np.outer(pulls, self._drift))
         new, lams, reached = self._engine.trace(squares, starts, leg)[:3]
         intercepts = (intercepts - (new - coefs) @ self._drift) * problem.spec.intercept
@@ -99,4 +106,5 @@ class _BentBlock(Block):
     model: QuadraticModel = field(kw_only=True)
 
     def gram(self, weights: Floats, start: int = 0) -> Floats:
-        return self.correlate(self.model.bent(self.take(slice(start, None)).dense()))
+        directions = self.take(slice(start, None)).dense()
+        return self.correlate(by_rows(self.model.bent, directions, directions, least=8))

@@ -107,20 +107,25 @@ class Scout:
     def _choose_sightings(self, thetas: Floats, lams: Floats) -> tuple[Indices, float]:
         """Return the points to pass over X for, and how far theta strays from their chords."""
         problem, last, count = self._problem, self._last, len(lams)
-        path, along = np.vstack([last.theta, thetas]), np.append(last.lam, lams)
-        if np.isfinite(last.lam) and (np.diff(along) < 0).all():
+        along = np.append(last.lam, lams)
+        if count > 1 and np.isfinite(last.lam) and (np.diff(along) < 0).all():
             pulls = np.abs(last.gradient) / problem.gradient_units * self._working.outside
             allowed = (
                 _STRAY * pulls.max() * problem.loss_unit / problem.eta_unit * lams[-1] / last.lam
             )
+            # Distances come from inner products, so that theta's rows are passed over only once.
+            path = (thetas - last.theta) / np.sqrt(problem.weights)
+            inner = np.zeros((count + 1, count + 1))
+            inner[1:, 1:] = path @ path.T
             for chords in (1, 2, 4):
                 if 2 * chords > count:
                     break
-                ends = np.arange(chords + 1) * count // chords
-                shares = np.array(
-                    [np.interp(-along, -along[ends], row) for row in np.eye(chords + 1)]
-                )
-                stray = np.sqrt(((path - shares.T @ path[ends]) ** 2 @ (1 / problem.weights)).max())
+                ends, unit = np.arange(chords + 1) * count // chords, np.eye(count + 1)
+                misses = unit.copy()
+                for end in ends:
+                    misses[:, end] -= np.interp(-along, -along[ends], unit[end, ends])
+                squares = np.einsum("ij,ij->i", misses @ inner, misses)
+                stray = np.sqrt(squares.max() + 1e-14 * inner.max())
                 if stray <= allowed:
                     return ends[1:] - 1, float(stray) + 1e-300
         return np.arange(count), 0.0

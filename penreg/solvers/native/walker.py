@@ -76,6 +76,7 @@ class Walker:
         if len(self._engines) == 1:
             return False
         del self._engines[0]
+        self._here = self._here.take(slice(-1, None))
         self._fitter = _fitter_for(self.problem, self._engines[0]())
         return True
 
@@ -102,6 +103,8 @@ class Walker:
                 if not by_budget and (end := targets[:count][-1]) > 0.8 * floor:
                     floor = min(end, self._lam)
                 floor = self._scout.anticipate(self._lam, floor)
+                if working.complete:
+                    continue
             leg, before = (
                 Leg(targets[:count].copy(), by_budget, float(floor), float(tiny), accuracy),
                 self._lam,
@@ -118,8 +121,9 @@ class Walker:
     def _walk_leg(self, leg: Leg) -> Stretch:
         """Return the leg's targets that are met on all columns, and move to the last good point."""
         working, columns = self.working, self.working.columns
-        start = self._here.on(columns, len(working.outside))._replace(lams=np.array([self._lam]))
         while True:
+            start = self._here.on(columns, len(working.outside))
+            start = start._replace(lams=np.append(start.lams[:-1], self._lam))
             try:
                 fitted, reached = self._fitter.fit(working, start, leg)
                 break
@@ -132,15 +136,15 @@ class Walker:
             good = self._scout.verify(self.problem.dual(eta), fitted.lams)
         if good:
             self._lam = float(fitted.lams[good - 1])
-        self._here = Stretch(columns, fitted.take(slice(max(good - 1, 0), max(good, 1))))
+        self._here = Stretch(columns, self._fitter.next_start(start, fitted, good))
         return Stretch(columns, fitted.take(slice(min(good, reached))))
 
     def _prune(self) -> None:
         """Start the working set afresh if, after many twists of the path, it is mostly idle."""
         working, active = self.working, self._here.used
-        if len(working) > 3 * len(active) + 300 and not working.complete:
+        if len(working) > self._fitter.idle_limit(len(active)) and not working.complete:
             kept = np.union1d(np.union1d(active, self._summit.columns), self._scout.nearly_active())
-            if len(kept) < 0.6 * len(working):
+            if len(kept) < 0.7 * len(working):
                 working.restart(kept)
                 self._fitter = _fitter_for(self.problem, self._engines[0]())
 
@@ -153,4 +157,8 @@ def _fitter_for(problem: Problem, engine: Engine) -> Fitter:
     """Return the way to fit the problem's loss with an engine."""
     if problem.loss.quadratic:
         return Fitter(problem, engine)
+    if problem.compilable and engine.keeps_gram and not problem.design.sparse:
+        from penreg.solvers.native.continuation import Continuation  # Loads Numba.
+
+        return Continuation(problem, engine)
     return (MeanShift if MeanShift.suits(problem, engine) else Reweighting)(problem, engine)

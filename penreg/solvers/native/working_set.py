@@ -10,6 +10,7 @@ from penreg.solvers.native.engine import LeastSquares
 
 # With no more columns than this, screening costs more than it saves.
 _FEW_COLUMNS = 128
+_FEW_ENTRIES = 400_000
 
 
 class WorkingSet:
@@ -30,6 +31,8 @@ class WorkingSet:
         self.outside = problem.movable.copy()
         n, p = problem.design.shape
         everything = p <= _FEW_COLUMNS or (p <= n <= 4 * _FEW_COLUMNS)
+        # Without a Gram matrix to stand in for them, many rows make even a few columns costly.
+        everything &= bool(problem.loss.quadratic) or n * p < _FEW_ENTRIES
         total = problem.shrinkage(1.0)
         self._groups = total.groups
         held = (
@@ -49,9 +52,12 @@ class WorkingSet:
     def add(self, columns: Indices) -> None:
         """Append columns, with the rest of their groups."""
         if len(columns):
+            n, p = self.problem.design.shape
+            if 10 * p < n and 2 * (len(self) + len(columns)) > p:  # The rest would soon follow.
+                columns = np.flatnonzero(self.outside)
             columns = self._with_groups(columns)
             self.columns = np.concatenate([self.columns, columns])
-            self.block = self.block.joined(self.problem.design.take(columns), len(self.outside))
+            self.block = self.problem.design.extend(self.block, columns)
             self._update()
 
     def _with_groups(self, columns: Indices) -> Indices:

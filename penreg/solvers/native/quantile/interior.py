@@ -215,10 +215,10 @@ class InteriorPath(Solver):
         """Return the point with its gap."""
         problem = self.problem
         columns = np.flatnonzero(problem.movable & ((point.coef != 0) | (self._excess(point) > 0)))
-        block, shrinkage = problem.design.take(columns), problem.shrinkage(point.lam, columns)
+        block, lams = problem.design.take(columns), np.array([point.lam])
         coefs = point.coef[None, columns]
         eta = problem.predictor(block, coefs, np.array([point.intercept]))
-        gap = relative_gaps(problem, columns, block, shrinkage, coefs, eta, point.theta[None])[0]
+        gap = relative_gaps(problem, columns, block, lams, coefs, eta, point.theta[None])[0]
         if budget is not None:
             unspent = budget - problem.penalty.shrinkage.value(point.coef)
             waste = point.lam * abs(unspent) / problem.loss_unit

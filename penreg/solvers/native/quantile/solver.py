@@ -82,9 +82,9 @@ class QuantilePath(Solver):
         columns = np.union1d(points.columns, np.flatnonzero(self._simplex.strained[:-1]))
         coefs = np.zeros((len(lams), len(columns)))
         coefs[:, np.searchsorted(columns, points.columns)] = points.coefs
-        block, shrinkage = problem.design.take(columns), problem.shrinkage(lams[:, None], columns)
+        block = problem.design.take(columns)
         eta = problem.predictor(block, coefs, points.intercepts)
-        gaps = relative_gaps(problem, columns, block, shrinkage, coefs, eta, points.thetas)
+        gaps = relative_gaps(problem, columns, block, lams, coefs, eta, points.thetas)
         if budgets is not None:
             gaps += budget_gaps(problem, lams, budgets, problem.penalty.value(columns, coefs))
         require_within_tol(problem, gaps, lams, "The simplex method")

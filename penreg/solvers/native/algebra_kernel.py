@@ -1,0 +1,82 @@
+"""Vector operations and triangular solves, for kernels that BLAS's overhead would swamp."""
+
+from penreg.arrays import Floats, Indices
+from penreg.runtime.jit import subkernel
+
+Four = tuple[float, float, float, float]
+
+
+@subkernel
+def subtract(y: Floats, multiple: float, x: Floats) -> None:
+    for i in range(len(y)):
+        y[i] -= multiple * x[i]
+
+
+@subkernel
+def dot(x: Floats, y: Floats) -> float:
+    total = 0.0
+    for i in range(len(x)):
+        total += x[i] * y[i]
+    return total
+
+
+@subkernel
+def subtract_four(y: Floats, multiples: Four, a: Floats, b: Floats, c: Floats, d: Floats) -> None:
+    """Do four `subtract`s in one pass over y, which is twice as fast."""
+    first, second, third, fourth = multiples
+    for i in range(len(y)):
+        y[i] -= first * a[i] + second * b[i] + third * c[i] + fourth * d[i]
+
+
+@subkernel
+def eliminate(factor: Floats, x: Floats, first: int, last: int) -> None:
+    """Carry forward substitution, U'y = x, through the rows from `first` up to `last`."""
+    for i in range(first, last, 4):
+        end = min(i + 4, last)
+        for row in range(i, end):
+            x[row] /= factor[row, row]
+            for k in range(row + 1, end if end == i + 4 else len(x)):
+                x[k] -= x[row] * factor[row, k]
+        if end == i + 4:
+            rows, solved = factor[i:end], (x[i], x[i + 1], x[i + 2], x[i + 3])
+            subtract_four(
+                x[end:], solved, rows[0, end:], rows[1, end:], rows[2, end:], rows[3, end:]
+            )
+
+
+@subkernel
+def solve(factor: Floats, x: Floats) -> None:
+    """Overwrite x with (U'U)⁻¹ x."""
+    eliminate(factor, x, 0, len(x))
+    for i in range(len(x) - 1, -1, -1):
+        x[i] = (x[i] - dot(x[i + 1 :], factor[i, i + 1 :])) / factor[i, i]
+
+
+@subkernel
+def subtract_combination(y: Floats, multiples: Floats, rows: Floats, used: Indices) -> None:
+    """Take ``multiples @ rows`` off y, passing over the zeros. `used` is room to work in."""
+    count = 0
+    for j in range(len(multiples)):
+        used[count] = j
+        count += multiples[j] != 0
+    for k in range(0, count - 3, 4):
+        a, b, c, d = used[k], used[k + 1], used[k + 2], used[k + 3]
+        four = multiples[a], multiples[b], multiples[c], multiples[d]
+        subtract_four(y, four, rows[a], rows[b], rows[c], rows[d])
+    for k in range(count - count % 4, count):
+        subtract(y, multiples[used[k]], rows[used[k]])
+
+
+@subkernel
+def multiply(rows: Floats, x: Floats, chosen: Indices, out: Floats) -> None:
+    """Set the `chosen` entries of `out` to those of ``rows @ x``, four to each pass over x."""
+    whole = len(chosen) - len(chosen) % 4
+    for k in range(0, whole, 4):
+        a, b, c, d = chosen[k], chosen[k + 1], chosen[k + 2], chosen[k + 3]
+        first = second = third = fourth = 0.0
+        for i in range(len(x)):
+            first, second = first + rows[a, i] * x[i], second + rows[b, i] * x[i]
+            third, fourth = third + rows[c, i] * x[i], fourth + rows[d, i] * x[i]
+        out[a], out[b], out[c], out[d] = first, second, third, fourth
+    for j in chosen[whole:]:
+        out[j] = dot(x, rows[j])

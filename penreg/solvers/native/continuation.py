@@ -1,0 +1,99 @@
+"""A loss with a compiled gradient, followed point by point in one kernel.
+
+While the working set's columns stay in cache, a step costs microseconds, and each point can start
+from an accurate forecast. Larger blocks, lambdas near 0, and points where the kernel is stuck go
+to `Reweighting`.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from penreg.arrays import Floats
+from penreg.problem import Problem
+from penreg.runtime.parallel import stop_if_abandoned
+from penreg.solvers.native import continuation_kernel as kernels
+from penreg.solvers.native.active_set import ActiveSet
+from penreg.solvers.native.engine import Engine, Leg
+from penreg.solvers.native.fitter import Fitted
+from penreg.solvers.native.pointwise import least_error
+from penreg.solvers.native.reweighting import Reweighting
+from penreg.solvers.native.working_set import WorkingSet
+
+_CACHED_ENTRIES = 1 << 20
+_PATIENCE = 20  # Corrections to one point.
+# A model's reach is the ratio of lambda at its end to lambda at its start.
+_LONGEST_REACH, _SHORTEST_REACH = 0.01, 0.9
+
+
+class Continuation(Reweighting):
+    """See the module's description, and `continuation_kernel`."""
+
+    engine: ActiveSet
+    stride = 0.5
+
+    def __init__(self, problem: Problem, engine: Engine) -> None:
+        super().__init__(problem, engine)
+        self._dual, self._reach = problem.compiled_dual(), self.stride
+
+    def idle_limit(self, active: int) -> float:
+        # A wide problem gets a new Gram matrix at each leg, so a restart costs it next to nothing.
+        wide = len(self.problem.y) < 10 * active
+        return 1.2 * active + 20 if wide else super().idle_limit(active)
+
+    def fit(self, working: WorkingSet, start: Fitted, leg: Leg) -> tuple[Fitted, int]:
+        rows, size = len(self.problem.y), len(working)
+        streamed = rows * size > _CACHED_ENTRIES and rows > 4 * size and len(leg.targets) > 2
+        if streamed or not (leg.by_budget or leg.targets[-1] > leg.tiny):
+            return super().fit(working, start, leg)
+        self._working, self._may_run_away = working, False
+        trail = np.column_stack(start)[np.arange(-3, 0).clip(-len(start.lams))]
+        points, reach = trail[:0], self._reach
+        while reach <= _SHORTEST_REACH and trail[-1, -1] > leg.tiny:
+            stop_if_abandoned()
+            floor = float(max(leg.floor, reach * trail[-1, -1]))
+            part = leg._replace(targets=leg.targets[len(points) :], floor=floor)
+            trail, met, steps = self._follow(trail, part, fresh=reach > self._reach)
+            points = np.vstack([points, met])
+            if steps == np.inf:
+                reach = np.sqrt(reach)
+                continue
+            reach = self._reach = max(reach**2, _LONGEST_REACH if steps <= 2 else self.stride)
+            if len(points) == len(leg.targets) or floor == leg.floor:
+                return Fitted.of(points if len(points) else trail[-1:]), len(points)
+        if len(points):
+            return Fitted.of(points), len(points)
+        self._modelled = False
+        return super().fit(working, Fitted.of(trail), leg)
+
+    def _follow(self, trail: Floats, leg: Leg, *, fresh: bool) -> tuple[Floats, Floats, float]:
+        """Run the kernel on one model; return the new trail, the points met, and its mean steps."""
+        problem, working, size = self.problem, self._working, len(self._working)
+        with np.errstate(over="ignore", invalid="ignore"):
+            eta = self._predictor(trail)
+            self._model_ahead(trail[:, -1], eta, leg, fresh=fresh)
+        squares, means = self._model.restated(working.squares)
+        state = self.engine.load(squares, trail[-1, :size])
+        trail = np.hstack([trail, self._gradient(self._dual(eta))])
+        points = np.empty((len(leg.targets), trail.shape[1]))
+        met, steps = kernels.follow(
+            state,
+            self._dual.function,
+            kernels.Rows(self._dual[1:], working.block.values, problem.offset, eta[0], eta[1]),
+            self._scales(means, leg.accuracy),
+            (np.empty((_PATIENCE, size + 1)), np.empty((_PATIENCE, trail.shape[1]))),
+            trail,
+            leg.targets,
+            leg.by_budget,
+            leg.floor,
+            points,
+        )
+        return trail[:, : size + 2], points[:met, : size + 2], steps
+
+    def _scales(self, means: Floats, accuracy: float) -> kernels.Scales:
+        problem, squares, unit = self.problem, self._working.squares, self.problem.loss_unit
+        norms = np.append(problem.design.norms[self._working.columns], 1.0)
+        kinked = np.append(squares.penalty.weights(1) + squares.fixed.weights(1) > 0, False)
+        noise = least_error(kinked, accuracy / unit) * (self._noise * unit / problem.eta_unit)
+        inertia = problem.spec.intercept / float(self._model.weights.sum())
+        return kernels.Scales(means, inertia, norms, noise * norms, accuracy, unit, self._tails)
