@@ -92,8 +92,8 @@ class Continuation(Reweighting):
 
     def _scales(self, means: Floats, accuracy: float) -> kernels.Scales:
         problem, squares, unit = self.problem, self._working.squares, self.problem.loss_unit
-        norms = np.append(problem.design.norms[self._working.columns], 1.0)
+        norms = np.append(problem.design.norms[self._working.columns], 1.0) / problem.eta_unit
         kinked = np.append(squares.penalty.weights(1) + squares.fixed.weights(1) > 0, False)
-        noise = least_error(kinked, accuracy / unit) * (self._noise * unit / problem.eta_unit)
+        noise = least_error(kinked, accuracy / unit) * (self._noise * unit)
         inertia = problem.spec.intercept / float(self._model.weights.sum())
         return kernels.Scales(means, inertia, norms, noise * norms, accuracy, unit, self._tails)

@@ -58,8 +58,9 @@ class Scales(NamedTuple):
     """G's centring, and the sizes that errors are judged by.
 
     G's columns are less their `means` under its row weights, which sets the intercept apart.
-    `inertia` is 1 over the sum of those weights, or 0 without an intercept. `noise` is the least
-    error worth correcting, in g and then g0. The rest are as in `optimality_error`.
+    `inertia` is 1 over the sum of those weights, or 0 without an intercept. For each column and
+    then the intercept, `norms` is in units of a typical eta, and `noise` is the least error in the
+    gradient that is worth correcting. The rest are as in `optimality_error`.
     """
 
     means: Floats
@@ -138,12 +139,16 @@ def _error(state: State, scales: Scales, point: Floats, accuracy: float, misses:
     allowed = 0.5 * accuracy / slack
     typical = 0.2 * effort / bulk  # Stands in for the kink of a column that has none.
     misses[size] = point[-1] * np.sqrt(scales.inertia)
-    worst = abs(point[-1] * (scales.inertia > 0)) / max(allowed * typical, scales.noise[size])
-    for j in range(size):
-        misses[j] = violation(work, state.terms, j, point[size + 2 + j]) if work[ROOT, j] else 0.0
-        slope = work[KINK, j] if work[KINK, j] > 0 else typical * scales.norms[j]
-        error = abs(misses[j]) * work[ROOT, j] / max(allowed * slope, scales.noise[j])
-        worst = error if error > worst else worst
+    worst = 0.0
+    for j in range(size + (scales.inertia > 0)):
+        slope, off = typical * scales.norms[j], point[-1]
+        if j < size:
+            misses[j] = violation(work, state.terms, j, point[size + 2 + j]) if work[ROOT, j] else 0
+            slope, off = work[KINK, j] or slope, misses[j] * work[ROOT, j]
+        # Small coefficients barely affect the gap, so the gradient is held to the accuracy as well.
+        tolerance = min(allowed * slope, 0.5 * accuracy * scales.norms[j])
+        error = abs(off) / max(tolerance, scales.noise[j])
+        worst = error if error > worst or error != error else worst
     return worst
 
 
