@@ -157,8 +157,10 @@ def _fitter_for(problem: Problem, engine: Engine) -> Fitter:
     """Return the way to fit the problem's loss with an engine."""
     if problem.loss.quadratic:
         return Fitter(problem, engine)
-    if problem.compilable and engine.keeps_gram and not problem.design.sparse:
-        from penreg.solvers.native.continuation import Continuation  # Loads Numba.
+    if problem.compilable and not problem.design.sparse:
+        from penreg.solvers.native.active_set import ActiveSet  # These load Numba.
+        from penreg.solvers.native.continuation import Continuation
 
-        return Continuation(problem, engine)
+        if isinstance(engine, ActiveSet):
+            return Continuation(problem, engine)
     return (MeanShift if MeanShift.suits(problem, engine) else Reweighting)(problem, engine)
