@@ -167,7 +167,8 @@ class Problem:
     @cached_property
     def movable(self) -> Mask:
         """The coefficients that anything could move from `origin`."""
-        return (self.lower < self.upper) & ((self.design.norms > 0) | self.coupled)
+        seen = self.design.norms > 0
+        return (self.lower < self.upper) & (seen if seen.all() else seen | self.coupled)
 
     @cached_property
     def saturated_loss(self) -> float:
@@ -210,14 +211,17 @@ class Problem:
     def predictor(self, block: Block, coefs: Floats, intercepts: Floats) -> Floats:
         """Return eta for each row of `coefs`."""
         eta = block.predict(coefs)
-        eta += (intercepts + (0.0 if self._offset_varies else self.offset[0]))[..., None]
         if self._offset_varies:
             eta += self.offset
+        else:
+            intercepts = intercepts + self.offset[0]
+        if intercepts.any():
+            eta += intercepts[..., None]
         return eta
 
     @cached_property
     def _offset_varies(self) -> bool:
-        return bool(np.ptp(self.offset))
+        return not self.loss.of_residual and bool(np.ptp(self.offset))
 
     def predict_rows(self, data: Dataset, rows: Indices, solution: Solution) -> Floats:
         """Return eta in the data's units on any rows of the data, such as those held out."""
@@ -247,8 +251,9 @@ class Problem:
     def compilable(self) -> bool:
         """Whether the loss is a multiple of one whose gradient kernels can call."""
         (_, loss), *others = self.loss.parts
-        own = vetting.author(loss, "compiled") is vetting.author(loss, "gradient")
-        return own and not others and loss.defines("compiled")
+        if others or not loss.defines("compiled"):
+            return False
+        return vetting.author(loss, "compiled") is vetting.author(loss, "gradient")
 
     def compiled_dual(self) -> CompiledGradient:
         """Return `dual` as a function that kernels can call."""

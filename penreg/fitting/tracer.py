@@ -39,7 +39,7 @@ class Tracer:
         relax: float = 0.0,
     ) -> None:
         self._relax = relax
-        if condense and spec.condensable and worth_condensing(data):
+        if condense and worth_condensing(data) and spec.condensable:
             data = pool(cross_products(data)).as_rows(data, intercept=spec.intercept)
         self._data = data
         # Small products don't wake BLAS's threads, and huge factorizations are best left to them.

@@ -53,10 +53,10 @@ class Path(Fitted):
         cls, problem: Problem, solution: Solution, given: Dataset, budgets: Floats | None
     ) -> Path:
         """Restate a solution in the data's units. `budgets` marks the constrained form."""
-        columns, scaled = solution.columns, solution.coefs
+        columns, scaled, spec = solution.columns, solution.coefs, problem.spec
         coefs, intercepts = problem.unscale(solution.columns, scaled, solution.intercepts)
         spent = problem.penalty.value(columns, scaled)
-        objectives = solution.losses + problem.fixed.value(columns, scaled)
+        objectives = solution.losses + (problem.fixed.value(columns, scaled) if spec.fixed else 0.0)
         if budgets is None:
             objectives += solution.lams * spent
         form = "penalized" if budgets is None else "constrained"
@@ -73,7 +73,7 @@ class Path(Fitted):
             scaled,
             solution.multipliers(),
             Origin(
-                replace(problem.spec, loss=problem.loss),
+                spec if spec.loss is problem.loss else replace(spec, loss=problem.loss),
                 problem.schema,
                 given.count,
                 given.offset is not None,

@@ -40,11 +40,13 @@ def relative_gaps(
     eta: Floats,
     theta: Floats,
     *,
+    losses: Floats | None = None,
     limited: Shrinkage | None = None,
     coupling: Floats | None = None,
 ) -> Floats:
     """Return each point's gap, as a share of the null model's loss.
 
+    The mean `losses` may be given if theta is the loss's own gradient at eta, which saves work.
     `limited` is the shrinkage that budgets add to the Lagrangian, on all columns. `coupling` is a
     subgradient of the terms that are not shrinkage, in the coefficients and then the intercept.
     With it, or without the loss's conjugate, the result is an optimality residual.
@@ -55,7 +57,7 @@ def relative_gaps(
         return own if limited is None else own + (limited if on is None else limited.take(on))
 
     shrinkage = shrinkage_at(lams[:, None], columns)
-    points = _Points(problem, columns, block, shrinkage, coefs, eta, coupling)
+    points = _Points(problem, columns, block, shrinkage, coefs, eta, coupling, losses)
     gaps, moved = points.best_gaps(theta)
     if moved is theta or not gaps.max() <= problem.spec.tol:
         return gaps
@@ -73,7 +75,7 @@ def relative_gaps(
     with np.errstate(divide="ignore", invalid="ignore"):
         # The lowest wall is concave in lambda, so it lies above its chord.
         walls = [_lowest_wall(shrinkage_at(lam), outside, norms) for lam in ends]
-        objective = problem.mean_loss(eta) - problem.saturated_loss + shrinkage.value(coefs)
+        objective = points.left_over + shrinkage.value(coefs)
         covered = gaps + distance / np.interp(lams, ends, walls) * objective / problem.loss_unit
     if covered.max() <= problem.spec.tol:
         return covered
@@ -84,7 +86,7 @@ def relative_gaps(
         return gaps
     columns, coefs = np.append(columns, pulled), np.pad(coefs, ((0, 0), (0, len(pulled))))
     wider = columns, problem.design.take(columns), lams, coefs
-    return relative_gaps(problem, *wider, eta, theta, limited=limited)
+    return relative_gaps(problem, *wider, eta, theta, losses=losses, limited=limited)
 
 
 def _lowest_wall(shrinkage: Shrinkage, columns: Mask, norms: np.ndarray) -> float:
@@ -136,12 +138,19 @@ class _Points:
     coefs: Floats
     eta: Floats
     coupling: Floats | None
+    losses: Floats | None
 
     def __post_init__(self) -> None:
         self.units = self.problem.gradient_units[self.columns]
         self.noise = ROUND_OFF * self.units
         self.drift_unit = self.problem.loss_unit / self.problem.eta_unit
         self.exact = self.problem.loss.has_conjugate and self.coupling is None
+
+    @property
+    def left_over(self) -> Floats:
+        """Each point's loss above the saturated model's."""
+        losses = self.problem.mean_loss(self.eta) if self.losses is None else self.losses
+        return np.abs(losses - self.problem.saturated_loss)
 
     def best_gaps(self, theta: Floats) -> tuple[Floats, Floats]:
         """Return each point's relative gap, and the theta that is scaled to give it."""
@@ -163,6 +172,7 @@ class _Points:
         """Return the gaps. Theta is projected for walls below `faint`, and scaled for the rest."""
         shrinkage, coefs, unit = self.shrinkage, self.coefs, self.problem.loss_unit
         nearly_free = walled & (walls < faint * self.units)
+        given = theta
         if self.exact:
             theta, gradient = self._projected(theta, walls, nearly_free)
             residual = np.zeros(len(theta))
@@ -171,7 +181,7 @@ class _Points:
         on_groups = self._group_share(gradient)
         shrink = 1 / self._overload(gradient, on_groups, theta, walls, walled)[:, None]
 
-        gaps = self._loss_gaps(theta, shrink)
+        gaps = self._loss_gaps(theta, shrink, own=theta is given and self.losses is not None)
         if on_groups is not None:
             gradient = gradient - on_groups
             slack = shrinkage.group_weights * shrinkage.direction(coefs) - shrink * on_groups
@@ -179,24 +189,24 @@ class _Points:
         by_column = _separable_gaps(shrinkage, coefs, shrink * gradient, walled * self.noise) / unit
         return _Attempt(np.maximum(gaps / unit + by_column.sum(axis=1), residual), by_column, theta)
 
-    def _measure(self, theta: Floats) -> tuple[Floats, Floats, Mask]:
-        """Return g less what bounds absorb, the intercept's g, and where bounds absorb any."""
+    def _measure(self, theta: Floats) -> tuple[Floats, Mask]:
+        """Return g less what bounds absorb, and where bounds absorb any."""
         problem, columns = self.problem, self.columns
-        gradient, drift = self.block.correlate(theta), theta.sum(axis=1) * problem.spec.intercept
+        gradient = self.block.correlate(theta)
         if self.coupling is not None:
-            gradient, drift = gradient - self.coupling[:-1], drift - self.coupling[-1]
+            gradient -= self.coupling[:-1]
         if not problem.boxes and problem.movable[columns].all():
-            return gradient, drift, np.zeros(gradient.shape, dtype=bool)
+            return gradient, np.zeros(gradient.shape, dtype=bool)
         edges = problem.lower[columns], problem.upper[columns]
         pressed = pressure(self.shrinkage, self.coefs, gradient, *edges)
-        return gradient - pressed, drift, pressed != 0
+        return gradient - pressed, pressed != 0
 
     def _projected(self, theta: Floats, walls: Floats, nearly_free: Mask) -> tuple[Floats, Floats]:
         """Return theta and g, moved to be feasible for the intercept and nearly free columns."""
-        drift = theta.sum(axis=1) * self.problem.spec.intercept
-        if np.abs(drift).max() > ROUND_OFF * self.drift_unit:
+        drift = np.abs(theta @ np.ones(theta.shape[1])).max() * self.problem.spec.intercept
+        if drift > ROUND_OFF * self.drift_unit:
             theta = by_rows(partial(_balanced, self.problem), np.empty(theta.shape), theta)
-        gradient, _, pressed = self._measure(theta)
+        gradient, pressed = self._measure(theta)
         beyond = nearly_free & (np.abs(gradient) - walls > self.noise)
         stray = beyond.any(axis=1, keepdims=True)
         if not stray.any():
@@ -208,7 +218,8 @@ class _Points:
 
     def _forgiven(self, theta: Floats, walls: Floats, nearly_free: Mask) -> tuple[Floats, Floats]:
         """Return g cut back on the nearly free columns, and the largest cut as a residual."""
-        gradient, drift, _ = self._measure(theta)
+        gradient, drift = self._measure(theta)[0], theta.sum(axis=1) * self.problem.spec.intercept
+        drift -= 0.0 if self.coupling is None else self.coupling[-1]
         over = nearly_free * (gradient - np.clip(gradient, -walls, walls))
         residual = np.abs(over / self.units).max(axis=1, initial=0)
         return gradient - over, np.maximum(residual, np.abs(drift) / self.drift_unit)
@@ -235,23 +246,24 @@ class _Points:
                 loads = np.where(radius > 0, (lengths - self.noise) / radius, loads)
         load = np.fmax.reduce(loads, axis=1, initial=1.0)
         low, high = self.problem.loss.score_range
-        if self.exact and np.isfinite([low, high]).any():
+        if self.exact and (low > -np.inf or high < np.inf):
             score = theta / self.problem.weights
             load = np.maximum(load, np.maximum(score.max(axis=1) / high, score.min(axis=1) / low))
         return load
 
-    def _loss_gaps(self, theta: Floats, shrink: Floats) -> Floats:
-        """Return the loss's part of the gap."""
+    def _loss_gaps(self, theta: Floats, shrink: Floats, own: bool) -> Floats:
+        """Return the loss's part of the gap. `own` says that theta is its gradient at eta."""
         problem, loss = self.problem, self.problem.loss
-        if loss.has_conjugate:
+        if own and loss.quadratic:
+            return (1 - shrink[:, 0]) ** 2 * self.left_over
+        if not loss.has_conjugate or (own and shrink.min() > 1 - 1e-12):
+            return (1 - shrink[:, 0]) * self.left_over  # By convexity of l*.
 
-            def gaps(y: Floats, eta: Floats, theta: Floats, shrink: Floats) -> Floats:
-                score = theta * shrink / problem.weights
-                return loss.fenchel_gap(y, eta, np.clip(score, *loss.score_range, out=score))
+        def gaps(y: Floats, eta: Floats, theta: Floats, shrink: Floats) -> Floats:
+            score = theta * shrink / problem.weights
+            return loss.fenchel_gap(y, eta, np.clip(score, *loss.score_range, out=score))
 
-            return problem.row_mean(gaps, self.eta, theta, shrink)
-        # By convexity of l*, when theta is the gradient at eta.
-        return (1 - shrink[:, 0]) * np.abs(problem.mean_loss(self.eta) - problem.saturated_loss)
+        return problem.row_mean(gaps, self.eta, theta, shrink)
 
 
 def _separable_gaps(shrinkage: Shrinkage, coefs: Floats, gradient: Floats, noise: Floats) -> Floats:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
@@ -31,18 +31,20 @@ LOCAL_SOLVERS: tuple[type[Solver], ...] = (Thresholding, Reweighting)
 _OUTLYING = 1e3
 
 
-def candidates(problem: Problem) -> list[type[Solver]]:
-    """Return the solvers that the model's `solver` allows and that take the problem, best first."""
+def candidates(problem: Problem) -> Iterator[type[Solver]]:
+    """Yield the solvers that the model's `solver` allows and that take the problem, best first."""
     name = problem.spec.solver
     convex = all(placed.shrinkage.convex for placed in problem.penalties)
     native = (NATIVE_SOLVERS if convex else LOCAL_SOLVERS) if name in ("auto", "native") else ()
-    allowed = (*native, *(() if name == "native" else (ConicSolver,)))
-    refusals = {solver: solver.refusal(problem) for solver in allowed}
-    if all(refusals.values()):
-        reasons = "; ".join(dict.fromkeys(map(str, refusals.values())))
+    refusals = []
+    for solver in (*native, *(() if name == "native" else (ConicSolver,))):
+        refusals.append(solver.refusal(problem))
+        if refusals[-1] is None:
+            yield solver
+    if all(refusals):
+        reasons = "; ".join(dict.fromkeys(map(str, refusals)))
         remedy = "" if name == "auto" else ' Use solver="auto".'
         raise UnsupportedError(f'solver="{name}" can\'t take this model: {reasons}.{remedy}')
-    return [solver for solver in allowed if refusals[solver] is None]
 
 
 class Route:
@@ -57,6 +59,7 @@ class Route:
         problem.require_determined()
         self.problem = problem
         self._candidates = candidates(problem)
+        self._chosen = next(self._candidates)
         self._reach = _first_reach(problem)
         self._solvers: dict[float, Solver] = {}
 
@@ -67,7 +70,7 @@ class Route:
 
     def explain(self) -> SolverChoice:
         """Return the solver that is tried first, and why no faster one is."""
-        problem, first = self.problem, self._candidates[0]
+        problem, first = self.problem, self._chosen
         faster = NATIVE_SOLVERS if first is ConicSolver else ()
         asked = f'the model asks for solver="{problem.spec.solver}"'
         reasons = {solver.title: solver.refusal(problem) or asked for solver in faster}
@@ -114,7 +117,7 @@ class Route:
             problem = self.problem
             if reach < np.inf and np.abs(problem.y).max() > reach:
                 problem = replace(problem, y=np.clip(problem.y, -reach, reach))
-            self._solvers[reach] = self._candidates[0](problem)
+            self._solvers[reach] = self._chosen(problem)
         return self._solvers[reach]
 
     def _ask(
@@ -125,9 +128,9 @@ class Route:
                 return question(self._solver(reach))
             except ConvergenceError:
                 require_minimum(self.problem, penalized=penalized)
-                if len(self._candidates) == 1:
+                if (later := next(self._candidates, None)) is None:
                     raise
-                del self._candidates[0]
+                self._chosen = later
                 self._solvers.clear()
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from penreg.arrays import Floats
@@ -30,7 +31,12 @@ class EvaluationError(InputError):
 
 def author(term: Term, method: str) -> type:
     """Return the class whose version of `method` the term uses."""
-    return next(cls for cls in type(term).__mro__ if method in vars(cls))
+    return _author(type(term), method)
+
+
+@lru_cache(maxsize=256)
+def _author(kind: type, method: str) -> type:
+    return next(cls for cls in kind.__mro__ if method in vars(cls))
 
 
 def is_users(term: Term, method: str) -> bool:

@@ -34,7 +34,7 @@ class ActiveSet(Engine):
         return p <= max(2 * n, 250) or not problem.penalty.shrinkage.powers
 
     def longest_leg(self, columns: int) -> int:
-        return int(np.clip(4e7 // (columns + 1) ** 2, 4, 1000))  # Ctrl-C waits for the kernel.
+        return min(max(40_000_000 // (columns + 1) ** 2, 4), 1000)  # Ctrl-C waits for the kernel.
 
     def trace(self, squares: LeastSquares, starts: Points, leg: Leg) -> Points:
         self.load(squares, starts.coefs[-1])
@@ -99,9 +99,11 @@ def _allocate(room: int) -> kernels.State:
 
 
 def _grown(old: kernels.State, size: int) -> kernels.State:
-    known, active = old.counts[kernels.SIZE], old.counts[kernels.ACTIVE]
+    known, active = old.counts.tolist()[:2]
     # Rows that are an odd number of cache lines long don't compete for the same cache sets.
     new = _allocate(8 * (min(4 * size, size + max(size // 2, 350)) // 8 | 1) + 16)
+    if not known:
+        return new
     new.gram[:known, :known] = old.gram[:known, :known]
     new.factor[:active, :active] = old.factor[:active, :active]
     new.work[:, :known], new.places[:, :known] = old.work[:, :known], old.places[:, :known]

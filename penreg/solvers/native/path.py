@@ -67,19 +67,21 @@ class NativePath(Solver):
         """The solution at the top of the path, and its gradient."""
         problem = self.problem
         columns, coef, intercept = np.empty(0, dtype=np.intp), np.empty(0), 0.0
-        eta, shrinks = problem.offset, problem.penalty.shrinkage.support.any()
+        eta, shrunk = problem.offset, problem.penalty.shrinkage.support
+        shrinks = shrunk.any()
         # Without a penalty, lambda has no part to play, and the one point is found by walking.
-        if shrinks and ((pinned := problem.pinned()).movable.any() or pinned.origin.any()):
-            null = type(self)(pinned).penalized(np.zeros(1))
+        if shrinks and ((problem.movable & ~shrunk).any() or problem.origin.any()):
+            null = type(self)(problem.pinned()).penalized(np.zeros(1))
             columns, coef, intercept = null.columns, null.coefs[0], null.intercepts[0]
             eta = problem.predictor(problem.design.take(columns), coef, np.array(intercept))
-        gradient = self._gradients(eta[None])[0]
+        theta = problem.dual(eta)
+        gradient = problem.design.correlate(theta[None])[0]
         top = top_lam(problem, gradient) if shrinks else 0.0
         if not shrinks:
             columns = np.flatnonzero(problem.origin)
             coef = problem.origin[columns]
         point = Fitted(coef[None], np.array([intercept]), np.array([top]))
-        return Stretch(columns, point), Sighting(top, problem.dual(eta), gradient)
+        return Stretch(columns, point), Sighting(top, theta, gradient)
 
     def _gradients(self, eta: Floats) -> Floats:
         return self.problem.design.correlate(self.problem.dual(eta))
@@ -93,7 +95,7 @@ class NativePath(Solver):
 
     @cached_property
     def _walker(self) -> Walker:
-        return Walker(self.problem, *self._summit, list(_engines(self.problem)))
+        return Walker(self.problem, *self._summit, _engines(self.problem))
 
     def _trace(self, targets: Floats, by_budget: bool, idle: int) -> Solution:
         """Trace with each engine in turn, until the points pass their certificate."""
@@ -121,29 +123,17 @@ class NativePath(Solver):
             columns = np.flatnonzero(needed)
             block = problem.design.take(columns)
         fitted = Fitted.join([leg.on(columns, len(problem.origin)) for leg in legs])
-        coefs, count, used = fitted.coefs, len(fitted.lams), fitted.coefs.any(axis=0)
+        coefs, used = fitted.coefs, fitted.coefs.any(axis=0)
         if budgets is not None and problem.boxes:
             self._lower_multipliers(columns, block, fitted)
-        losses, gaps = np.empty(count), np.zeros(count)
         moving = np.isfinite(fitted.lams)  # An infinite lambda leaves one feasible point.
         lams = np.where(moving, fitted.lams, 0.0)
-        step = max(16, _CERTIFIED_AT_ONCE // max(len(problem.y), len(columns)))
-        pairs = -(-count // (2 * step))  # An even number of chunks shares out among threads.
-        chunks = np.array_split(np.arange(count), 2 * pairs if count > step else 1)
-
-        def measure(part: slice) -> None:
-            for chunk in chunks[part]:
-                eta = problem.predictor(block, coefs[chunk], fitted.intercepts[chunk])
-                losses[chunk] = problem.mean_loss(eta)
-                point = columns, block, lams[chunk], coefs[chunk], eta, problem.dual(eta)
-                gaps[chunk] = np.where(moving[chunk], relative_gaps(problem, *point), 0)
-
-        work = coefs.size * len(problem.y) * problem.loss.defines("value")
-        in_slices(measure, len(chunks), work, grain=1)
+        certified = fitted._replace(lams=lams)
+        losses, gaps = self._measure(columns, block, certified)
+        gaps[~moving] = 0.0
         if budgets is not None:
             gaps += budget_gaps(problem, lams, budgets, problem.penalty.value(columns, coefs))
         require_within_tol(problem, gaps, fitted.lams, "The native solver")
-        certified = fitted._replace(lams=lams)
         return Solution(
             columns if used.all() else columns[used],
             fitted.coefs if used.all() else fitted.coefs[:, used],
@@ -155,6 +145,26 @@ class NativePath(Solver):
             dual_bound=problem.loss.has_conjugate,
             multipliers=lambda: self._multipliers(columns, block, certified),
         )
+
+    def _measure(self, columns: Indices, block: Block, fitted: Fitted) -> tuple[Floats, Floats]:
+        """Return each point's mean loss and gap, from its coefficients alone."""
+        problem, count = self.problem, len(fitted.lams)
+        most = max(16, _CERTIFIED_AT_ONCE // max(len(problem.y), len(columns)))
+        chunks = 2 * -(-count // (2 * most)) if count > most else 1  # Even, to share among threads.
+        losses, gaps = np.empty((2, count))
+
+        def measure(part: slice) -> None:
+            for chunk in range(part.start, part.stop):
+                some = slice(chunk * count // chunks, (chunk + 1) * count // chunks)
+                coefs, intercepts, lams = fitted.take(some)
+                eta = problem.predictor(block, coefs, intercepts)
+                losses[some] = problem.mean_loss(eta)
+                point = columns, block, lams, coefs, eta, problem.dual(eta)
+                gaps[some] = relative_gaps(problem, *point, losses=losses[some])
+
+        work = fitted.coefs.size * len(problem.y) * problem.loss.defines("value")
+        in_slices(measure, chunks, work, grain=1)
+        return losses, gaps
 
     def _lower_multipliers(self, columns: Indices, block: Block, fitted: Fitted) -> None:
         """Where bounds hold every non-zero, a range of lambdas gives one fit: take the least."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -38,8 +39,11 @@ class Stretch(NamedTuple):
 
     def on(self, columns: Indices, size: int) -> Fitted:
         """Return the points on other columns, out of `size`, which include those used."""
-        if len(columns) == len(self.columns) and (columns == self.columns).all():
-            return self.fitted
+        known = len(self.columns)
+        if known <= len(columns) and (columns[:known] == self.columns).all():
+            coefs = np.zeros((len(self.fitted.lams), len(columns)))
+            coefs[:, :known] = self.fitted.coefs
+            return Fitted(coefs, *self.fitted[1:])
         places = np.full(size, len(columns))
         places[columns] = np.arange(len(columns))
         coefs = np.zeros((len(self.fitted.lams), len(columns) + 1))
@@ -58,12 +62,12 @@ class Walker:
     _scout: Scout
 
     def __init__(
-        self, problem: Problem, summit: Stretch, view: Sighting, engines: list[type[Engine]]
+        self, problem: Problem, summit: Stretch, view: Sighting, engines: Iterator[type[Engine]]
     ) -> None:
-        self.problem, self._engines = problem, list(engines)
+        self.problem, self._engines = problem, engines
         self._summit, self._view = summit, view
         self.working = WorkingSet(problem, summit.columns)
-        self._fitter = _fitter_for(problem, self._engines[0]())
+        self._fitter = _fitter_for(problem, next(engines)())
         self._rewind()
 
     @property
@@ -73,11 +77,10 @@ class Walker:
 
     def next_engine(self) -> bool:
         """Change to the next engine, and tell whether there was one."""
-        if len(self._engines) == 1:
+        if (engine := next(self._engines, None)) is None:
             return False
-        del self._engines[0]
         self._here = self._here.take(slice(-1, None))
-        self._fitter = _fitter_for(self.problem, self._engines[0]())
+        self._fitter = _fitter_for(self.problem, engine())
         return True
 
     def walk(self, targets: Floats, by_budget: bool) -> tuple[list[Stretch], list[str]]:
@@ -123,7 +126,7 @@ class Walker:
         working, columns = self.working, self.working.columns
         while True:
             start = self._here.on(columns, len(working.outside))
-            start = start._replace(lams=np.append(start.lams[:-1], self._lam))
+            start = start._replace(lams=np.array([*start.lams[:-1], self._lam]))
             try:
                 fitted, reached = self._fitter.fit(working, start, leg)
                 break
@@ -146,7 +149,7 @@ class Walker:
             kept = np.union1d(np.union1d(active, self._summit.columns), self._scout.nearly_active())
             if len(kept) < 0.7 * len(working):
                 working.restart(kept)
-                self._fitter = _fitter_for(self.problem, self._engines[0]())
+                self._fitter = _fitter_for(self.problem, type(self._fitter.engine)())
 
     def _rewind(self) -> None:
         self._here, self._lam = self._summit, self._view.lam
