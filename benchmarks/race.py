@@ -34,7 +34,7 @@ class Effort:
     peers: int | None = None
 
 
-FULL = Effort(rounds=3, budget=1.0, first_cap=10.0, least_cap=1.0, target_cap=40.0)
+FULL = Effort(rounds=3, budget=1.0, first_cap=10.0, least_cap=1.0, target_cap=90.0)
 QUICK = Effort(
     rounds=2, budget=0.2, first_cap=2.0, least_cap=0.7, target_cap=0, quick=True, peers=3
 )
@@ -108,7 +108,7 @@ class Heat:
             setup = f"peer_gap = {max(fastest.gap, OUR_ACCURACY)}\n{race.loosened.setup}"
             self.enter(replace(race.loosened, setup=setup), "loosened", OUR_CAP)
         if tightened := self.worth_tightening():
-            cap = max(self.cap(), self.time_to_settle("accuracy"))
+            cap = self.cap()
             for entry in sorted(self.finished("peer"), key=lambda entry: entry.seconds):
                 self.tighten(entry, cap)
         self.repeat(tightened)
@@ -133,7 +133,9 @@ class Heat:
         best = self.time_to_beat(accurate=False)
         if math.isinf(best):
             return max(self.effort.first_cap, *map(self.time_to_settle, ("defaults", "accuracy")))
-        return max(self.effort.least_cap, MARGIN * best)
+        # A peer that is stopped at its defaults is known to need only that long at our accuracy.
+        settling = min(self.time_to_settle("accuracy"), MARGIN * self.time_to_beat(accurate=True))
+        return max(self.effort.least_cap, MARGIN * best, settling)
 
     def worth_tightening(self) -> bool:
         needed = any(target.against == "accuracy" for target in self.race.targets)
@@ -152,9 +154,10 @@ class Heat:
         return worker.ask("run", cap, call=call, least=0 if warm_up else SHORTEST_BATCH)["seconds"]
 
     def enter_peer(self, peer: Contestant) -> None:
-        """Skip a peer that ran out of time on a part of this job, but never the likely winner."""
+        """Skip a peer that ran out of time on a part of this job, unless a target rests on it."""
         earlier = self.precedent(peer)
-        if earlier and earlier.over and peer is not self.race.peers[0]:
+        needed = peer is self.race.peers[0] or self.time_to_settle("accuracy") > 0
+        if earlier and earlier.over and not needed:
             presumed = min(MARGIN * self.time_to_beat(accurate=False), self.cap())
             self.entries.append(Entry(peer, "peer", over=presumed, skipped=True))
         else:

@@ -11,7 +11,7 @@ from penreg.solvers.native.working_set import WorkingSet
 from penreg.solvers.optimality import ROUND_OFF, excess, pull
 
 # Forecasts miss, so they look this share of a leg beyond its end.
-_MARGIN = 0.08
+_MARGIN = 0.03
 # Sightings are close enough when theta strays from the line between them by this share of the
 # largest pull on an outside column.
 _STRAY = 0.12
