@@ -12,7 +12,7 @@ from scipy.special import expit
 
 import penreg as pr
 from penreg.data.block import Block
-from penreg.runtime import threads
+from penreg.runtime import products, threads
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)
@@ -28,9 +28,9 @@ def test_a_product_is_numpys_and_the_same_in_any_number_of_threads(vectors, shap
         np.array(rng.normal(size=shape), order=order),
     )
     with threads.own_threads(most=1):
-        alone = threads.product(left, right)
+        alone = products.product(left, right)
     with threads.own_threads(most=3):
-        shared = threads.product(left, right)
+        shared = products.product(left, right)
     assert_allclose(alone, left @ right, atol=1e-11)
     assert_allclose(shared, alone, atol=1e-11 * (not 1 < vectors <= 24), rtol=0)
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices, Matrix
 from penreg.data.checks import is_sparse
-from penreg.runtime.threads import in_slices, product, symmetric_product
+from penreg.runtime.products import product, symmetric_product
+from penreg.runtime.threads import in_slices
 
 _ROWS_AT_ONCE = 2048
 

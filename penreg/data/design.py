@@ -9,7 +9,8 @@ from penreg.data.block import Block
 from penreg.data.checks import is_sparse, require_finite
 from penreg.data.dataset import Dataset
 from penreg.errors import InputError
-from penreg.runtime.threads import in_slices, product
+from penreg.runtime.products import product
+from penreg.runtime.threads import in_slices
 
 # Centring on the fly loses as many digits as a column's mean exceeds its spread.
 _LARGEST_MEAN_TO_SPREAD = 1e3

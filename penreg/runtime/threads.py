@@ -12,17 +12,14 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 from typing import Any
 
-import numpy as np
+from penreg.arrays import Floats
 
-from penreg.arrays import Floats, Matrix
-
-# Multiply-adds that are worth waking a thread for.
-_WORTH_A_THREAD = 2_000_000
-# Up to this many vectors times a matrix of at least this many entries, kernels are ahead of BLAS.
-_FEW_VECTORS, _WORTH_A_KERNEL = 24, 200_000
+#: Multiply-adds that are worth waking a thread for.
+WORTH_A_THREAD = 2_000_000
+#: Entries of an array that stay in cache along with a few others like it.
 CACHED_ENTRIES = 1 << 16
 
 _cores: ContextVar[int | None] = ContextVar("cores", default=None)
@@ -67,7 +64,7 @@ def own_threads(most: int | None = None) -> Iterator[None]:
 
 def in_slices(task: Callable[[slice], Any], size: int, work: float, grain: int = 16) -> None:
     """Call `task` on slices that cover ``range(size)``, side by side if the `work` is large."""
-    count = int(min(_cores.get() or 1, work // _WORTH_A_THREAD, size // grain))
+    count = int(min(_cores.get() or 1, work // WORTH_A_THREAD, size // grain))
     if count < 2:
         task(slice(0, size))
         return
@@ -83,58 +80,6 @@ def in_slices(task: Callable[[slice], Any], size: int, work: float, grain: int =
     copy_context().run(run, 0)
     for other in others:
         other.result()
-
-
-def product(left: Floats, right: Matrix) -> Floats:
-    """Return ``left @ right``, with the columns of a large result shared among threads."""
-    if not isinstance(right, np.ndarray):
-        return left @ right
-    vectors = left.size // max(left.shape[-1], 1)
-    work, task = (vectors + 2) * right.size, _by_blas
-    if 1 < vectors <= _FEW_VECTORS and right.size > _WORTH_A_KERNEL and right.flags.forc:
-        task = _by_kernel
-    elif work < 2 * _WORTH_A_THREAD:
-        return left @ right
-    out = np.empty((*left.shape[:-1], right.shape[1]))
-    in_slices(partial(task, np.ascontiguousarray(left), right, out), right.shape[1], work)
-    return out
-
-
-def _by_blas(left: Floats, right: Floats, out: Floats, part: slice) -> None:
-    np.matmul(left, right[:, part], out=out[..., part])
-
-
-def _by_kernel(left: Floats, right: Floats, out: Floats, part: slice) -> None:
-    from penreg.runtime.products_kernel import add_combinations, add_inner_products
-
-    add, rows = (
-        (add_combinations, right) if right.flags.c_contiguous else (add_inner_products, right.T)
-    )
-    left, rows, out[:, part] = left.view(), rows.view(), 0.0
-    left.flags.writeable = rows.flags.writeable = False  # One compiled version then serves.
-    add(left, rows, part.start, part.stop, out)
-
-
-def symmetric_product(rows: Floats) -> Floats:
-    """Return ``rows @ rows.T``. Its two diagonal blocks together cost as much as the third."""
-    work = rows.size * len(rows) // 2
-    if work < 2 * _WORTH_A_THREAD:
-        return rows @ rows.T
-    out, top, bottom = (
-        np.empty((len(rows),) * 2),
-        slice(len(rows) // 2),
-        slice(len(rows) // 2, None),
-    )
-
-    def fill(part: slice) -> None:
-        if part.start == 0:
-            for half in (top, bottom):
-                np.matmul(rows[half], rows[half].T, out=out[half, half])
-        if part.stop == 2:
-            out[top, bottom] = np.matmul(rows[bottom], rows[top].T, out=out[bottom, top]).T
-
-    in_slices(fill, 2, work, grain=1)
-    return out
 
 
 def by_rows(

@@ -280,7 +280,8 @@ def _minimize(
     set_lam(state, lam)
     tolerance, too_small, too_large = _TOLERANCE * scale, -1.0, np.inf
     for rounds in range(_MAX_ROUNDS):
-        admitted = admit(state, tolerance)
+        # Until the active coefficients have caught up with lambda, most violations are false.
+        admitted = admit(state, tolerance) if rounds else 0
         settled = sync(state) <= tolerance and admitted == 0 and rounds > 0
         low = high = lam
         if settled:

@@ -46,7 +46,7 @@ class Continuation(Reweighting):
         streamed = rows * size > _CACHED_ENTRIES and rows > 4 * size and len(leg.targets) > 2
         if streamed or not (leg.by_budget or leg.targets[-1] > leg.tiny):
             return super().fit(working, start, leg)
-        self._working, self._may_run_away = working, False
+        self._objective.working, self._may_run_away = working, False
         trail = np.column_stack(start)[np.arange(-3, 0).clip(-len(start.lams))]
         points, reach = trail[:0], self._reach
         while reach <= _SHORTEST_REACH and trail[-1, -1] > leg.tiny:
@@ -68,13 +68,14 @@ class Continuation(Reweighting):
 
     def _follow(self, trail: Floats, leg: Leg, *, fresh: bool) -> tuple[Floats, Floats, float]:
         """Run the kernel on one model; return the new trail, the points met, and its mean steps."""
-        problem, working, size = self.problem, self._working, len(self._working)
+        problem, objective = self.problem, self._objective
+        working, size = objective.working, len(objective.working)
         with np.errstate(over="ignore", invalid="ignore"):
-            eta = self._predictor(trail)
+            eta = objective.predictor(trail)
             self._model_ahead(trail[:, -1], eta, leg, fresh=fresh)
         squares, means = self._model.restated(working.squares)
         state = self.engine.load(squares, trail[-1, :size])
-        trail = np.hstack([trail, self._gradient(self._dual(eta))])
+        trail = np.hstack([trail, objective.gradient(self._dual(eta))])
         points = np.empty((len(leg.targets), trail.shape[1]))
         met, steps = kernels.follow(
             state,
@@ -91,9 +92,9 @@ class Continuation(Reweighting):
         return trail[:, : size + 2], points[:met, : size + 2], steps
 
     def _scales(self, means: Floats, accuracy: float) -> kernels.Scales:
-        problem, squares, unit = self.problem, self._working.squares, self.problem.loss_unit
-        norms = np.append(problem.design.norms[self._working.columns], 1.0) / problem.eta_unit
+        problem, objective, unit = self.problem, self._objective, self.problem.loss_unit
+        squares, norms = objective.working.squares, np.append(objective.norms, 1) / problem.eta_unit
         kinked = np.append(squares.penalty.weights(1) + squares.fixed.weights(1) > 0, False)
-        noise = least_error(kinked, accuracy / unit) * (self._noise * unit)
-        inertia = problem.spec.intercept / float(self._model.weights.sum())
-        return kernels.Scales(means, inertia, norms, noise * norms, accuracy, unit, self._tails)
+        noise = least_error(kinked, accuracy / unit) * (objective.noise * unit) * norms
+        inertia = problem.spec.intercept / objective.mass
+        return kernels.Scales(means, inertia, norms, noise, accuracy, unit, objective.tails)

@@ -8,16 +8,14 @@ that. A batch that lags is halved, down to a single point, where this is Newton'
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
-from penreg.arrays import Floats, Indices, Mask
+from penreg.arrays import Floats, Indices
 from penreg.problem import Problem
 from penreg.runtime.parallel import stop_if_abandoned
 from penreg.solvers.native.engine import Engine, Leg, OutgrownError
 from penreg.solvers.native.fitter import Fitted, Fitter
-from penreg.solvers.native.pointwise import optimality_error
+from penreg.solvers.native.objective import Batch, Objective
 from penreg.solvers.native.quadratic_model import QuadraticModel
 from penreg.solvers.native.working_set import WorkingSet
 from penreg.solvers.separation import require_minimum
@@ -27,26 +25,6 @@ _MEMORY = 5  # Steps that Anderson mixing looks back on.
 _MOST_NEWTON_STEPS = 1000
 _RUNAWAY = 100.0  # A spread of eta that suggests a likelihood with no maximum.
 _ENTRIES_AT_ONCE = 1 << 20
-
-
-class _Batch(NamedTuple):
-    """Points being solved together.
-
-    A row of `x` is (b, intercept, lambda), and a row of `gradient` is (Z'theta, Σ theta).
-    """
-
-    x: Floats
-    eta: Floats
-    gradient: Floats
-    errors: Floats
-    targets: Floats
-
-    def take(self, points: Indices | Mask | slice) -> _Batch:
-        return _Batch(*(array[points] for array in self))
-
-    def put(self, points: Indices, other: _Batch) -> None:
-        for array, new in zip(self, other, strict=True):
-            array[points] = new
 
 
 class Reweighting(Fitter):
@@ -60,21 +38,19 @@ class Reweighting(Fitter):
         self.name = f"reweighted {engine.name}"
         self._largest_batch = int(np.clip(_ENTRIES_AT_ONCE // len(problem.y), 2, 32))
         self._batch_size, self._stride = min(self._largest_batch, 16), 0.4
-        self._modelled = False
-        self._tails = problem.loss_unit * (problem.loss.robust or not problem.loss.has_conjugate)
-        self._eta_size = problem.eta_unit + float(np.abs(problem.offset) @ problem.weights)
+        self._objective, self._modelled = Objective(problem), False
 
     def next_start(self, start: Fitted, fitted: Fitted, good: int) -> Fitted:
         """Return the last three good points, which foretell the next."""
         return Fitted.join([start, fitted.take(slice(good))]).take(slice(-3, None))
 
     def fit(self, working: WorkingSet, start: Fitted, leg: Leg) -> tuple[Fitted, int]:
-        self._working, self._squares = working, working.squares
+        self._objective.working = working
         self._may_run_away = not leg.by_budget and leg.targets[-1] == 0
         x = np.column_stack(start)[[0, -1] if len(start.lams) > 1 else [0]]
-        eta = self._predictor(x)
-        gradient = self._gradient(self.problem.dual(eta))
-        trail, done = _Batch(x, eta, gradient, np.zeros(len(x)), x[:, -1]), [x[:0]]
+        eta = self._objective.predictor(x)
+        gradient = self._objective.gradient(self.problem.dual(eta))
+        trail, done = Batch(x, eta, gradient, np.zeros(len(x)), x[:, -1]), [x[:0]]
         targets = leg.targets
         while len(targets):
             # One quadratic model holds only so far, so a distant target is reached by waypoints.
@@ -106,7 +82,7 @@ class Reweighting(Fitter):
             self._reweight(middle, shared=True, points=0 if fresh else min(len(leg.targets), 20))
         return bool(foreseen)
 
-    def _solve_batch(self, here: _Batch, leg: Leg, foreseen: bool) -> tuple[_Batch, int]:
+    def _solve_batch(self, here: Batch, leg: Leg, foreseen: bool) -> tuple[Batch, int]:
         """Trace the quadratic model at `here` along a leg, then refine each point."""
         rough = leg._replace(accuracy=1e3 * leg.accuracy)
         proposal, reached = self._propose(here, rough)
@@ -115,8 +91,8 @@ class Reweighting(Fitter):
         x = np.repeat(here.x, len(targets), axis=0)
         eta, gradient = (np.broadcast_to(row, (len(x), row.shape[1])) for row in here[1:3])
         x[:, -1] = proposal[:, -1]
-        start = _Batch(x, eta, gradient, self._errors(x, gradient, targets, leg), targets)
-        batch = self._advance(start, proposal, proposal, start.errors, leg)[0]
+        start = Batch(x, eta, gradient, self._objective.errors(x, gradient, targets, leg), targets)
+        batch = self._objective.advance(start, proposal, proposal, start.errors, leg)[0]
         steps = self._refine(batch, leg, modelled=foreseen)
         if steps > _PATIENCE:
             self._batch_size, self._stride = max(len(proposal) // 2, 1), min(self._stride**0.5, 0.8)
@@ -127,7 +103,7 @@ class Reweighting(Fitter):
             self._stride = max(self._stride ** (1.3 if steps > 2 else 2), 1e-3)
         return batch, reached
 
-    def _refine(self, batch: _Batch, leg: Leg, *, modelled: bool = False) -> int:
+    def _refine(self, batch: Batch, leg: Leg, *, modelled: bool = False) -> int:
         """Bring every point of the batch to the leg's accuracy, in place; count the steps."""
         left, steps = np.flatnonzero(~(batch.errors <= 1)), 0
         while steps < _MOST_NEWTON_STEPS:
@@ -147,13 +123,11 @@ class Reweighting(Fitter):
                 return steps
         raise OutgrownError("reweighted least squares did not converge")
 
-    def _iterate(
-        self, batch: _Batch, left: Indices, leg: Leg, patience: int
-    ) -> tuple[Indices, int]:
+    def _iterate(self, batch: Batch, left: Indices, leg: Leg, patience: int) -> tuple[Indices, int]:
         """Take steps under one set of weights; return the points left unfinished, and the count."""
         now = batch if len(left) == len(batch.x) else batch.take(left)
         proposals, moves = np.empty((2, len(left), 0, now.x.shape[1]))
-        metric = np.r_[self.problem.design.norms[self._working.columns], 1.0, 0.0]
+        metric = np.r_[self._objective.norms, 1.0, 0.0]
         least = now.errors * (patience > 1)
         for step in range(patience + 1):
             stop_if_abandoned()
@@ -167,14 +141,16 @@ class Reweighting(Fitter):
                 left, now, least = left[going], now.take(going), least[going]
                 proposals, moves = proposals[going], moves[going]
             # Where the gap is first-order in the loss, an iterative engine must aim finer.
-            finest = 0.1 * self._effort(now) if self._tails else 0.1
+            finest = 0.1 * self._objective.effort(now) if self._objective.tails else 0.1
             accuracy = leg.accuracy * float(np.clip(0.03 * now.errors.min(), 1, 1e4)) * finest
             proposal, _ = self._propose(now, leg._replace(targets=now.targets, accuracy=accuracy))
             proposals = np.concatenate([proposals[:, 1 - _MEMORY :], proposal[:, None]], axis=1)
             moves = np.concatenate(
                 [moves[:, 1 - _MEMORY :], ((proposal - now.x) * metric)[:, None]], axis=1
             )
-            now, accepted = self._advance(now, _mixed(proposals, moves), proposal, least, leg)
+            now, accepted = self._objective.advance(
+                now, _mixed(proposals, moves), proposal, least, leg
+            )
             least = np.fmin(least, now.errors)
             if not accepted:
                 proposals, moves = proposals[:, :0], moves[:, :0]
@@ -189,124 +165,18 @@ class Reweighting(Fitter):
             require_minimum(self.problem, penalized=False)
             self._may_run_away = False
         model = QuadraticModel(self.problem, self.engine, eta, 1e-2 if shared else 1e-6)
-        if points and self._modelled and len(eta) > 10 * len(self._working):
+        columns = len(self._objective.working)
+        if points and self._modelled and len(eta) > 10 * columns:
             change = np.abs(model.weights - self._model.weights).sum() / model.weights.sum()
-            if change < min(0.15, 0.005 * len(self._working) / points):
+            if change < min(0.15, 0.005 * columns / points):
                 return
         self._model, self._modelled = model, True
+        self._objective.mass = float(model.weights.sum())
 
-    def _propose(self, now: _Batch, leg: Leg) -> tuple[Floats, int]:
-        return self._model.minimize(self._squares, now.x, now.eta, now.gradient, leg)
-
-    def _advance(
-        self, now: _Batch, bold: Floats, plain: Floats, least: Floats, leg: Leg
-    ) -> tuple[_Batch, bool]:
-        """Move to `bold` where that is progress, else part of the way to `plain`; tell if all were.
-
-        A lower objective is progress. So is an error under half the `least` so far, which is
-        quicker to tell, and can stand in for it only a few times.
-        """
-        problem, squares = self.problem, self._squares
-        x = bold.copy()
-        x[:, :-2], x[:, -1] = np.clip(x[:, :-2], squares.lower, squares.upper), np.abs(x[:, -1])
-        new = self._visit(x, now.targets, leg, balance=problem.compilable)
-        doubted = np.flatnonzero(~(new.errors < 0.5 * least))
-        if not len(doubted):
-            return new, True
-        old, plain, lams = now.take(doubted), plain[doubted], plain[doubted, -1]
-
-        def penalty(x: Floats) -> Floats:
-            return squares.fixed.value(x[:, :-2]) + lams * squares.penalty.value(x[:, :-2])
-
-        held = penalty(old.x)
-        before = problem.mean_loss(old.eta) + held
-        after = problem.mean_loss(new.eta[doubted]) + penalty(x[doubted])
-        failed = ~(after <= before + 1e-13 * (np.abs(before) + problem.loss_unit))
-        if failed.any():
-            old, rise, plain = old.take(failed), (penalty(plain) - held)[failed], plain[failed]
-            share = self._line_search(old.eta, self._predictor(plain) - old.eta, rise)
-            x = plain + (1 - share[:, None]) * (old.x - plain)
-            x[:, -1] = plain[:, -1]
-            new.put(doubted[failed], self._visit(x, old.targets, leg, balance=False))
-        return new, not failed.any()
-
-    def _visit(self, x: Floats, targets: Floats, leg: Leg, *, balance: bool) -> _Batch:
-        """Return the points at x; to `balance` them is to give each intercept a step of its own.
-
-        Under a log link, the intercept's error otherwise spoils every second step.
-        """
-        eta = np.ascontiguousarray(self._predictor(x))
-        if balance and self.problem.spec.intercept:
-            theta, shifts = self.problem.compiled_dual().balance(eta, 1 / self._model.weights.sum())
-            x[:, -2] += shifts
-        else:
-            theta = self.problem.dual(eta)
-        gradient = self._gradient(theta)
-        return _Batch(x, eta, gradient, self._errors(x, gradient, targets, leg), targets.copy())
-
-    def _gradient(self, theta: Floats) -> Floats:
-        return np.column_stack([self._working.block.correlate(theta), theta.sum(axis=1)])
-
-    def _line_search(self, eta: Floats, ahead: Floats, rise: Floats) -> Floats:
-        """Return the t <= 1 that nearly minimizes loss(eta + t ahead) + t rise, by bisection.
-
-        Coming near the minimum matters for Huber's loss: that is where rows turn into inliers.
-        """
-
-        def slope(t: Floats) -> Floats:
-            return rise - np.einsum("ij,ij->i", self.problem.dual(eta + t[:, None] * ahead), ahead)
-
-        low, high, t = np.zeros(len(eta)), np.ones(len(eta)), np.ones(len(eta))
-        flat = 0.1 * np.minimum(slope(low), 0.0)
-        going = flat < 0
-        low[~going] = 1.0  # The slope is lost in round-off, so the step is tiny.
-        for _ in range(80):
-            slopes = slope(t)
-            low, high = np.where(going & (slopes <= 0), t, low), np.where(slopes <= 0, high, t)
-            going &= ~((flat <= slopes) & (slopes <= 0)) & (low < high * (1 - 1e-9))
-            if not going.any():
-                break
-            t = np.where(low > 0, (low + high) / 2, high / 4)
-        return low
-
-    def _errors(self, x: Floats, gradient: Floats, targets: Floats, leg: Leg) -> Floats:
-        """Return each point's distance from optimality, over what the leg's accuracy allows."""
-        problem, squares, coefs, lams = self.problem, self._squares, x[:, :-2], x[:, -1]
-        gradient, drift = gradient[:, :-1], gradient[:, -1]
-        shrinkage = squares.fixed + squares.penalty.times(lams[:, None])
-        unit, noise = problem.loss_unit, self._noise
-        units, share = problem.gradient_units[self._working.columns], leg.accuracy / unit
-        errors = optimality_error(
-            shrinkage, squares, coefs, gradient, noise * units, leg.accuracy, unit, self._tails
+    def _propose(self, now: Batch, leg: Leg) -> tuple[Floats, int]:
+        return self._model.minimize(
+            self._objective.working.squares, now.x, now.eta, now.gradient, leg
         )
-        if problem.spec.intercept:
-            typical = np.maximum((np.abs(gradient) / units).max(axis=1, initial=0.0), 1e-2)
-            allowed = np.maximum(0.1 * share * typical, 1e-14 * noise) * unit / problem.eta_unit
-            if self._working.complete:  # No outside column's margin has to cover the drift.
-                bulk = (
-                    np.abs(coefs) @ problem.design.norms[self._working.columns] + problem.eta_unit
-                )
-                allowed = np.maximum(allowed, 0.2 * leg.accuracy / bulk)
-            errors = np.maximum(errors, np.abs(drift) / allowed)
-        if leg.by_budget:
-            over = squares.penalty.value(coefs) - targets
-            waste = np.where(over > 0, over / (1e-10 * targets), -over * lams / leg.accuracy * 2)
-            errors = np.maximum(errors, waste)
-        return errors
-
-    @property
-    def _noise(self) -> float:
-        """How many times its own round-off the gradient has: eta's comes through the curvature."""
-        spread = self._eta_size * self.problem.eta_unit
-        return max(1.0, float(self._model.weights.sum()) * spread / self.problem.loss_unit)
-
-    def _effort(self, now: _Batch) -> float:
-        """Return the least g'b of the points, as a share of the null loss."""
-        efforts = np.abs(np.einsum("ij,ij->i", now.gradient[:, :-1], now.x[:, :-2]))
-        return float(np.clip(efforts.min() / self.problem.loss_unit, 1e-6, 1.0))
-
-    def _predictor(self, x: Floats) -> Floats:
-        return self.problem.predictor(self._working.block, x[:, :-2], x[:, -2])
 
 
 def _mixed(proposals: Floats, moves: Floats) -> Floats:
