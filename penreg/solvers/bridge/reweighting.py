@@ -19,7 +19,9 @@ from penreg.problem import Problem
 from penreg.runtime.parallel import stop_if_abandoned
 from penreg.solution import Solution
 from penreg.solvers.base import Solver, require_affordable
-from penreg.solvers.bridge.tangent import Point, Tangents
+from penreg.solvers.bridge.newton import Newton
+from penreg.solvers.bridge.points import Point, as_solution
+from penreg.solvers.bridge.tangent import Tangents
 
 _MOST_STEPS = 500
 #: The share of the top below which lambda is not surveyed.
@@ -40,6 +42,7 @@ class Reweighting(Solver):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         self._tangents, self._size = Tangents(problem), len(problem.origin)
+        self._smooth = Newton.suits(problem)
 
     @classmethod
     def refusal(cls, problem: Problem) -> str | None:
@@ -86,12 +89,21 @@ class Reweighting(Solver):
         tangents, points = self._tangents, []
         starts = tangents.solve(self._typical, lams), tangents.solve(tangents.lasso, lams)
         for lam, typical, lasso in zip(lams, *starts, strict=True):
-            best = self._settle(typical.dense(self._size), lam) if lam > 0 else lasso
+            best = self._descend(typical, lam) if lam > 0 else lasso
             for rival in (lasso, last):
                 if lam > 0 and rival and rival.objective(lam) < best.objective(lam):
-                    best = self._settle(rival.dense(self._size), lam)
+                    best = self._descend(rival, lam)
             points.append(last := best)
         return points
+
+    def _newton(self, start: Point) -> Newton | None:
+        """Return Newton's method from a point, if it applies: it is far quicker than refitting."""
+        applies = self._smooth and Newton.takes(self.problem, start)
+        return Newton(self.problem, start) if applies else None
+
+    def _descend(self, start: Point, lam: float) -> Point:
+        newton = self._newton(start)
+        return (newton and newton.at_lam(lam)) or self._settle(start.dense(self._size), lam)
 
     def _settle(self, anchor: Floats, target: float, *, by_budget: bool = False) -> Point:
         """Refit on the tangent until its slopes stop changing."""
@@ -185,6 +197,10 @@ class Reweighting(Solver):
 
     def _spend(self, start: Point, least: Point, budget: float) -> Point:
         """Return a local solution within the budget, on no columns but those of the two points."""
+        if start.spent == 0:  # No penalized coefficient can take up the budget.
+            return start._replace(lam=0.0)
+        if (newton := self._newton(start)) and (found := newton.on_budget(budget)):
+            return found
         anchor = self._toward(least.dense(self._size), start.dense(self._size), budget)
         return self._settle(anchor, budget, by_budget=True)
 
@@ -226,7 +242,7 @@ class Reweighting(Solver):
         return float(self.problem.penalty.value(columns, coef[None, columns])[0])
 
     def _joined(self, points: list[Point]) -> Solution:
-        return Solution.join([self._without_idle_bounds(point).as_solution() for point in points])
+        return as_solution([self._without_idle_bounds(point) for point in points])
 
     def _without_idle_bounds(self, point: Point) -> Point:
         """Clear the multipliers of bounds on zeros, which the infinite slope holds unaided."""

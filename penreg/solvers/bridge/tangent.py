@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from penreg.arrays import Floats, Indices
+from penreg.arrays import Floats
 from penreg.problem import Problem
-from penreg.solution import Solution
+from penreg.solvers.bridge.points import Point, as_points
 from penreg.terms.context import Context
 from penreg.terms.penalties import L1, Lq
 from penreg.terms.penalty import PenaltySum
@@ -25,38 +25,6 @@ def _route(convex: Problem) -> Route:
     from penreg.solvers.route import Route  # Not at the top, since it imports this package.
 
     return Route(convex)
-
-
-class Point(NamedTuple):
-    """One fit. `cost` is its loss plus the fixed penalty, and `spent` is its penalty."""
-
-    columns: Indices
-    coef: Floats
-    intercept: float
-    lam: float
-    loss: float
-    cost: float
-    spent: float
-    gap: float
-    solver: str
-    multipliers: tuple[Any, ...] = ()
-
-    def objective(self, lam: float) -> float:
-        """Return the penalized form's objective."""
-        return self.cost + lam * self.spent
-
-    def dense(self, size: int) -> Floats:
-        """Return all the coefficients."""
-        coef = np.zeros(size)
-        coef[self.columns] = self.coef
-        return coef
-
-    def as_solution(self) -> Solution:
-        """Return the point as a local solution."""
-        arrays = map(np.atleast_1d, (self.intercept, self.lam, self.loss, self.gap))
-        intercepts, lams, losses, gaps = arrays
-        found = self.columns, self.coef[None], intercepts, lams, losses, gaps, self.solver
-        return Solution(*found, False, lambda: [self.multipliers], local=True)
 
 
 class Tangents:
@@ -109,14 +77,5 @@ class Tangents:
 
     def solve(self, convex: Problem, targets: Floats, *, by_budget: bool = False) -> list[Point]:
         """Solve a stand-in, and value its points by the true penalty."""
-        problem, found = self.problem, _route(convex).solve(targets, by_budget=by_budget)
-        spent = problem.penalty.value(found.columns, found.coefs)
-        costs = found.losses + problem.fixed.value(found.columns, found.coefs)
-        facts = zip(
-            found.intercepts, found.lams, found.losses, costs, spent, found.gaps, strict=True
-        )
-        name = f"{found.solver.split(' (')[0]} (reweighted L1)"
-        return [
-            Point(found.columns[coef != 0], coef[coef != 0], *fact, name, multipliers)  # type: ignore[call-arg]
-            for coef, fact, multipliers in zip(found.coefs, facts, found.multipliers(), strict=True)
-        ]
+        found = _route(convex).solve(targets, by_budget=by_budget)
+        return as_points(found, self.problem, f"{found.solver.split(' (')[0]} (reweighted L1)")

@@ -1,0 +1,158 @@
+"""Search for low minima along a least-squares path, on a working set of columns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.data.block import Block
+from penreg.problem import Problem
+from penreg.runtime.parallel import stop_if_abandoned
+from penreg.solvers.bridge import kernel
+from penreg.solvers.bridge.points import Point, columns_of, measured, stacked
+from penreg.solvers.certificate import require_within_tol
+from penreg.solvers.optimality import pull
+from penreg.terms.shrinkage import Shrinkage
+
+_CHECKED_AT_ONCE = 16
+_MOST_NEWCOMERS = 50
+_ENTRIES_BETWEEN_PAUSES = 1e6
+
+
+def lay_out(
+    block: Block,
+    weights: Floats,
+    y: Floats,
+    terms: tuple[Shrinkage, Shrinkage],
+    limits: tuple[Floats, Floats, Floats],
+) -> kernel.Squares:
+    """Return the kernel's problem. `terms` are fixed and penalty; `limits` are lower, upper and
+    the slopes allowed.
+    """
+    roots, (k, n) = np.sqrt(weights), block.values.shape
+    shift = block.shift * np.sqrt(weights.sum())
+    if block.sparse:
+        rows, starts = block.values.indices.astype(np.intp), block.values.indptr.astype(np.intp)
+        values, sums = block.values.data * roots[rows], block.values.power(2) @ weights
+    else:
+        values, rows, starts = block.values * roots, np.empty(0, np.intp), n * np.arange(k + 1)
+        sums = np.einsum("ij,ij->i", values, values)
+    columns = values.ravel(), rows, starts, shift, np.maximum(sums - shift**2, 1e-300)
+    q = float(min(terms[1].powers))
+    fixed, penalty = (np.array([term.weights(power) for power in (1, 2, q)]) for term in terms)
+    room = np.empty((4, k)), np.empty(k), np.empty(n + 1), np.empty(n + 1), np.empty((6, k))
+    response = np.append(y * roots, 0.0)
+    return kernel.Squares(
+        *columns, response, *limits, q, fixed, penalty, *room, np.empty(k, np.intp)
+    )
+
+
+def descend(squares: kernel.Squares, lam: float, start: Floats) -> Floats:
+    """Return the minimum that one start leads to."""
+    coefs, passes, itself = start[None].copy(), np.zeros(1, np.intp), np.zeros((1, 2), np.intp)
+    kernel.challenge(squares, np.array([lam]), coefs, np.array([np.inf]), passes, itself, 0)
+    return coefs[0]
+
+
+def barriers(problem: Problem, lam: float | Floats, columns: Indices) -> Floats:
+    """Return the pull that each coefficient withstands at zero."""
+    shrinkage = problem.shrinkage(lam, columns)
+    q, curvature = min(shrinkage.powers), problem.loss.quadratic or 1.0
+    stiffness = curvature * problem.design.norms[columns] ** 2 + 2 * shrinkage.weights(2) + 1e-300
+    return shrinkage.weights(1) + kernel.jump_threshold(shrinkage.weights(q), stiffness, q)
+
+
+class Search:
+    """Passes run down and up the path, each point starting from its neighbour, until none gains.
+
+    Going up matters, since columns that entered late may have been worth having sooner.
+
+    Parameters
+    ----------
+    lams
+        Falling and positive.
+    starts
+        For each lambda, the points to start from besides.
+    """
+
+    def __init__(self, problem: Problem, lams: Floats, starts: Sequence[Sequence[Point]]) -> None:
+        self._problem, self._lams, count = problem, np.array(lams), len(lams)
+        given = [point for some in starts for point in some]
+        self._owners = np.repeat(np.arange(count), [len(some) for some in starts])
+        columns = np.union1d(columns_of(given), np.flatnonzero(problem.origin))
+        # The first rows are the best points so far, and the rest are the starts.
+        self._coefs = np.pad(stacked(given, columns), ((count, 0), (0, 0)))
+        self._values, self._now = np.full(count, np.inf), 0
+        self._passes = np.zeros(len(self._coefs), np.intp)
+        self._work_on(columns)
+
+    def run(self) -> list[Point]:
+        """Return a point for each lambda that no coefficient alone can improve."""
+        count, places = len(self._lams), np.arange(len(self._lams))
+        down = np.column_stack([places[1:], places[:-1]])
+        up = down[::-1, ::-1]
+        first, checked = np.column_stack([self._owners, count + np.arange(len(self._owners))]), 0
+        while len(first):
+            pairs = np.vstack([down, first])
+            self._pass(pairs[np.argsort(pairs[:, 0], kind="stable")])
+            self._passes[first[:, 0]] = self._now
+            self._pass(up)
+            while self._pass(down) and self._pass(up):
+                pass
+            beaten = self._admit(np.flatnonzero(self._passes[:count] > checked))
+            first, checked = np.column_stack([beaten, beaten]), self._now
+            self._passes[beaten] = self._now + 1
+        fits = self._coefs[:count], np.zeros(count), self._lams
+        name = "native (coordinate descent)"
+        points = measured(self._problem, self._columns, self._block, fits, name)
+        gaps = np.array([point.gap for point in points])
+        require_within_tol(self._problem, gaps, self._lams, "Coordinate descent")
+        return points
+
+    def _work_on(self, columns: Indices) -> None:
+        problem = self._problem
+        self._columns, self._block = columns, problem.design.take(columns)
+        terms = problem.fixed.shrinkage.take(columns), problem.penalty.shrinkage.take(columns)
+        allowed = 0.01 * problem.spec.tol * problem.gradient_units[columns]
+        limits = problem.lower[columns], problem.upper[columns], allowed
+        weights = (problem.loss.quadratic or 1.0) * problem.weights
+        self._squares = lay_out(self._block, weights, problem.y, terms, limits)
+
+    def _pass(self, pairs: Indices) -> bool:
+        """Try the pairs of a point and a start, and tell whether any point gained."""
+        self._now += 1
+        step = 1 + int(_ENTRIES_BETWEEN_PAUSES / (len(self._squares.values) + 1))
+        state = self._squares, self._lams, self._coefs, self._values, self._passes
+        for first in range(0, len(pairs), step):
+            stop_if_abandoned()
+            kernel.challenge(*state, pairs[first : first + step].copy(), self._now)
+        return bool((self._passes == self._now).any())
+
+    def _admit(self, places: Indices) -> Indices:
+        """Add the columns that would leave zero at these points, and some that soon may.
+
+        Returns the points that they would improve.
+        """
+        problem, outside = self._problem, self._problem.movable.copy()
+        outside[self._columns] = False
+        if not outside.any():
+            return places[:0]
+        loads, beaten = np.zeros(len(outside)), np.zeros(len(self._lams), bool)
+        for first in range(0, len(places), _CHECKED_AT_ONCE):
+            some = places[first : first + _CHECKED_AT_ONCE]
+            theta = problem.dual(self._block.predict(self._coefs[some]))
+            pulls, lams = pull(problem, problem.design.correlate(theta)), self._lams[some, None]
+            # Barriers fall with lambda, so those of the lowest clear nearly every column at once.
+            lowest = barriers(problem, lams[-1], np.arange(len(outside)))
+            near = np.flatnonzero(outside & (pulls.max(axis=0) > lowest))
+            shares = pulls[:, near] / (barriers(problem, lams, near) + 1e-300)
+            loads[near] = np.maximum(loads[near], shares.max(axis=0))
+            beaten[some] = (shares > 1).any(axis=1)
+        if beaten.any():
+            most = min(np.count_nonzero(loads), max(_MOST_NEWCOMERS, len(self._columns) // 2))
+            self._coefs = np.pad(self._coefs, ((0, 0), (0, most)))
+            self._work_on(np.append(self._columns, np.argsort(-loads)[:most]))
+            self._values[beaten] = np.inf
+        return np.flatnonzero(beaten)
