@@ -125,6 +125,45 @@ def test_other_losses_beat_the_lasso_and_keep_a_budget(loss):
     assert max(fit.gap, same.gap) <= model.tol
 
 
+@pytest.mark.parametrize("constraints", [[], [pr.Bounds(-0.3, 9)]])
+@pytest.mark.parametrize("p", [8, 90])
+def test_logistic_fits_are_stationary_and_beat_the_lasso(p, constraints):
+    X, y = simulate(10, p=p)
+    labels = y + np.random.default_rng(0).logistic(size=40) > 0.5
+    model = pr.Model(pr.Logistic(), pr.Lq(0.5), constraints=constraints)
+    path = model.path(X, labels, lams=np.geomspace(0.1, 0.005, 6))
+    lassos = pr.Model(pr.Logistic(), pr.L1(), constraints=constraints).path(
+        X, labels, lams=path.lams
+    )
+    rivals = lassos.losses + path.lams * np.sqrt(np.abs(lassos.coefs)).sum(axis=1)
+    assert (path.objectives <= rivals + 1e-9).all()
+    for fit in (path[3], path[5], model.fit(X, labels, budget=2.0)):
+        residual = labels - fit.predict(X)
+        b = fit.coef[on := (fit.coef != 0) & (fit.coef != -0.3)]
+        slopes = fit.lam * np.sign(b) / np.sqrt(4 * np.abs(b))
+        np.testing.assert_allclose(X[:, on].T @ residual / 40, slopes, atol=1e-6)
+        assert residual.mean() == pytest.approx(0, abs=1e-6)
+
+
+def test_separated_classes_spend_any_budget():
+    X, _ = simulate(0, p=3)
+    fit = pr.Model(pr.Logistic(), pr.Lq(0.5)).fit(X, X[:, 0] > 0, budget=30)
+    assert fit.lam > 0
+    assert fit.penalty_value == pytest.approx(30)
+
+
+@pytest.mark.parametrize("storage", [np.asarray, sparse.csc_array])
+def test_no_column_alone_improves_a_wide_path(storage):
+    X, y = simulate(11, p=400)
+    X = X * (X > 0.3)
+    path = HALF.path(storage(X), y, points=30)
+    Z, b = (X - X.mean(axis=0)) / X.std(axis=0), path.coefs * X.std(axis=0)
+    z, lams = b + (y - path.predict(X).T) @ Z / len(y), path.lams[:, None]
+    now = (b - z) ** 2 / 2 + lams * np.sqrt(np.abs(b))
+    for other in np.linspace(0, 1, 101)[:, None, None] * z:
+        assert (now <= (other - z) ** 2 / 2 + lams * np.sqrt(np.abs(other)) + 1e-9).all()
+
+
 def test_a_second_budget_holds_at_a_stationary_point():
     X, y = simulate(6, p=5)
     fit = pr.Model(pr.Squared(), pr.Lq(0.5), constraints=[pr.L2() <= 1]).fit(X, y, lam=0.1)

@@ -63,9 +63,8 @@ def _power(size: float, q: float) -> float:
 
 @subkernel
 def _cost(weights: Floats, j: int, b: float, q: float) -> float:
-    return abs(b) * (weights[L1, j] + weights[RIDGE, j] * abs(b)) + weights[POWER, j] * _power(
-        abs(b), q
-    )
+    x = abs(b)
+    return x * (weights[L1, j] + weights[RIDGE, j] * x) + weights[POWER, j] * _power(x, q)
 
 
 @subkernel

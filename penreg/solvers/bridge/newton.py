@@ -57,7 +57,7 @@ class Newton:
 
         x, terms = self._x, (self._fixed, self._penalty)
         shrinkage, edges = self._fixed + self._penalty.times(lam), (self._lower, self._upper)
-        value = self._loss(x) + shrinkage.value(x)
+        value, limits = self._loss(x) + shrinkage.value(x), (*edges, 0.1 * self._allowed)
         for _ in range(60):
             stop_if_abandoned()
             pulls = left = self._pulls(x)
@@ -71,8 +71,6 @@ class Newton:
                 stiff = hessian + damping * np.diag(hessian.diagonal() + 1e-3 * self._stiffness)
                 root = np.linalg.cholesky(stiff)
                 y = x @ root + np.linalg.solve(root, pulls)
-                limits = self._lower * 1.0, self._upper * 1.0, 0.1 * self._allowed
-                limits[0][~moving] = limits[1][~moving] = 0.0
                 model = lay_out(Block(root, 0 * x), np.ones(len(x)), y, terms, limits)
                 trial = descend(model, lam, x)
                 if (new := self._loss(trial) + shrinkage.value(trial)) <= value + self._noise:

@@ -90,7 +90,7 @@ class Reweighting(Solver):
         starts = tangents.solve(self._typical, lams), tangents.solve(tangents.lasso, lams)
         for lam, typical, lasso in zip(lams, *starts, strict=True):
             best = self._descend(typical, lam) if lam > 0 else lasso
-            for rival in (lasso, last):
+            for rival in (last, lasso):
                 if lam > 0 and rival and rival.objective(lam) < best.objective(lam):
                     best = self._descend(rival, lam)
             points.append(last := best)
@@ -170,8 +170,12 @@ class Reweighting(Solver):
         over = [point for point in known if point.spent > budget * (1 + HAIR)]
         under.sort(key=attrgetter("cost"))
         over.sort(key=attrgetter("spent"))
-        starts = [*self._distinct(under), *self._distinct(over)]
-        best = min((self._spend(s, least, budget) for s in starts), key=attrgetter("cost"))
+        best = self._spend(under[0], least, budget)
+        # As a fit's budget grows its cost falls ever more slowly, so its tangent is a floor.
+        others = list(self._distinct(under))[1:]
+        hopeful = [s for s in others if s.objective(s.lam) - s.lam * budget < best.cost]
+        for start in (*hopeful, *self._distinct(over)):
+            best = min(best, self._spend(start, least, budget), key=attrgetter("cost"))
         return self._top_up(best, budget)
 
     def _refine(self, budget: float, survey: list[Point]) -> None:

@@ -151,7 +151,7 @@ class Search:
             loads[near] = np.maximum(loads[near], shares.max(axis=0))
             beaten[some] = (shares > 1).any(axis=1)
         if beaten.any():
-            most = min(np.count_nonzero(loads), max(_MOST_NEWCOMERS, len(self._columns) // 2))
+            most = min(int(np.count_nonzero(loads)), max(_MOST_NEWCOMERS, len(self._columns) // 2))
             self._coefs = np.pad(self._coefs, ((0, 0), (0, most)))
             self._work_on(np.append(self._columns, np.argsort(-loads)[:most]))
             self._values[beaten] = np.inf

@@ -87,13 +87,10 @@ class Thresholding(Reweighting):
         return Search(self.problem, lams[:count], starts).run() + both[count : len(lams)]
 
     def _survey(self, budget: float) -> list[Point]:
-        """Add what a search of the whole survey at once finds."""
-        from penreg.solvers.bridge.search import Search
-
+        """Add what a penalized fit near the budget would find, whose search is all in one piece."""
         down = super()._survey(budget)
-        lams = np.array([point.lam for point in down])
-        again = zip(
-            Search(self.problem, lams, [[point] for point in down]).run(), down, strict=True
-        )
+        within = max((i for i, point in enumerate(down) if point.spent <= budget), default=0)
+        lams = np.array([point.lam for point in down[: within + 2]])
+        again = zip(self._follow(lams, None), down, strict=False)
         better = [new for new, old in again if set(new.columns) != set(old.columns)]
         return sorted([*down, *better], key=lambda point: -point.lam)
