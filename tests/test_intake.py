@@ -319,3 +319,18 @@ read_dataset(polars.DataFrame({"a": ["u", "v"], "b": [1, 2], "y": [1, 2]}), "y")
 assert not {"pandas", "pyarrow"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("kind", ["str", "category", "object", pl.String, pl.Categorical], ids=str)
+def test_long_text_columns_are_coded_and_checked_like_short_ones(kind):
+    def frame(values):
+        if isinstance(kind, str):
+            return pd.DataFrame({"c": pd.Series(values, dtype=kind)})
+        return pl.DataFrame({"c": pl.Series(values, dtype=kind)})
+
+    values = np.random.default_rng(0).choice(["red", "green", "blue"], 6000)
+    data = read_dataset(frame(values.tolist()), np.arange(6000))[0]
+    assert np.array_equal(data.X, values[:, None] == ["blue", "green", "red"])
+    for stray, fault in [(None, "missing value.* row 5999"), ("pink", "'pink' in row 5999")]:
+        with pytest.raises(InputError, match=fault):
+            data.schema.encode(frame([*values[:-1].tolist(), stray]))

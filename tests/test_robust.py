@@ -51,7 +51,7 @@ def test_native_huber_matches_a_hand_written_problem(
     assert (same.loss, same.lam) == pytest.approx((fit.loss, fit.lam), rel=1e-5)
 
 
-@pytest.mark.parametrize("shape", [(300, 10), (100, 400)])
+@pytest.mark.parametrize("shape", [(300, 10), (100, 400), (600, 150), (230, 400)])
 @pytest.mark.parametrize("signal", [1, 100])
 def test_default_delta_follows_the_noise_and_not_the_signal(shape, signal):
     X, y = contaminated(0, *shape, signal)
@@ -61,7 +61,7 @@ def test_default_delta_follows_the_noise_and_not_the_signal(shape, signal):
     assert_allclose(fit.coef[:3] / signal, [3, 2, 1.5], atol=0.8)
 
 
-@pytest.mark.parametrize("shape", [(60, 5), (40, 80)])
+@pytest.mark.parametrize("shape", [(60, 5), (40, 80), (3000, 60)])
 @pytest.mark.parametrize("unit", [1e-8, 1e8])
 def test_default_huber_rescales_with_y(shape, unit):
     X, y = contaminated(1, *shape)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from functools import cached_property
 from itertools import compress
@@ -12,7 +12,7 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask, Matrix
 from penreg.data import checks
-from penreg.data.levels import ColumnError, infer_levels
+from penreg.data.levels import Coded, ColumnError, infer_levels
 from penreg.data.memory import require_memory
 from penreg.errors import InputError
 
@@ -95,6 +95,7 @@ class Table:
         if is_series(X):
             X = X.to_frame(series_name(X, "x0"))
         self._native, self._pandas = X, is_pandas(X)
+        self._coded: dict[str, Coded] = {}
         self.columns: list[str]
         if self._pandas:
             self.columns = given = np.asarray(X.columns, dtype=object).tolist()
@@ -186,25 +187,27 @@ class Table:
         if len(numeric) == len(columns) and not faults:
             return numbers
 
-        widths = [len(dummy_levels(levels[c], drop_first)) if c in levels else 1 for c in columns]
-        positions, entries = [], []
-        for name, width, end in zip(columns, widths, np.cumsum(widths), strict=True):
+        plain = ~np.fromiter(map(special.__contains__, columns), bool, len(columns))
+        others, widths = np.flatnonzero(~plain).tolist(), np.ones(len(columns), np.intp)
+        for j in others:
+            if columns[j] in levels:
+                widths[j] = len(dummy_levels(levels[columns[j]], drop_first))
+        ends, entries = np.cumsum(widths), []
+        for name, width, end in ((columns[j], widths[j], ends[j]) for j in others):
             try:
                 if name in levels:
                     # Counted back from the last level, so that a dropped first one falls outside.
                     places = end - len(levels[name]) + self._codes(name, levels[name], kept)
                     rows = np.flatnonzero(places >= end - width)
-                    entries.append((np.ones(len(rows)), rows, places[rows]))
-                elif name in special:
+                    entries.append((np.broadcast_to(1.0, len(rows)), rows, places[rows]))
+                else:
                     rows = np.arange(self.rows)
                     entries.append((self._boxed_numbers(name), rows, np.full(self.rows, end - 1)))
-                else:
-                    positions.append(end - 1)
             except ColumnError as fault:
                 faults.append(f"column {name!r} {fault}")
         if faults:
             raise checks.column_error(faults)
-        return _assembled(numbers, np.array(positions, dtype=np.intp), entries, sum(widths))
+        return _assembled(numbers, ends[plain] - 1, entries, int(ends[-1]))
 
     def _numbers(self, columns: list[str]) -> Matrix:
         """Convert columns of numeric types in one call, with NaN for nulls."""
@@ -221,53 +224,48 @@ class Table:
             return _sparse_numbers(block)
         return checks.as_matrix(block.to_numpy(dtype=np.float64, na_value=np.nan))
 
-    def _values(self, name: str) -> list[Any]:
-        """Return a column as Python objects, none of them null."""
-        series = self._frame.get_column(name)
-        nulls = series.is_null().to_numpy()
-        if nulls.any():
-            raise ColumnError(
-                f"has a missing value (NaN or null) in row {nulls.argmax()}. {checks.FILL_OR_DROP}"
-            )
-        return series.to_list()
+    def _read(self, name: str) -> Coded:
+        """Return a column that should hold levels, or numbers as objects."""
+        if name not in self._coded:
+            series = self._native[name] if self._pandas else self._frame.get_column(name)
+            self._coded[name] = Coded.of(series)
+        return self._coded[name]
 
     def _boxed_numbers(self, name: str) -> Floats:
         """Convert a column that should hold numbers, though its type does not say so."""
-        values = self._values(name)
-        for row, value in enumerate(values):
+        values, codes = self._read(name)
+        for code, value in enumerate(values):
             if not isinstance(value, checks.NUMBER_TYPES) or not np.isfinite(float(value)):
                 raise ColumnError(
-                    f"must hold finite numbers, but has {value!r} in row {row}. Convert or "
-                    "replace such values."
+                    f"must hold finite numbers, but has {value!r} in row "
+                    f"{np.argmax(codes == code)}. Convert or replace such values."
                 )
-        return np.array(values, dtype=np.float64)
+        return np.array(values, dtype=np.float64)[codes]
 
     def _codes(self, name: str, levels: tuple[Any, ...], kept: Mask | None) -> Indices:
         """Return each row's position in `levels`; -1 for other levels, if rows were left out."""
-        values = self._values(name)
+        values, codes = self._read(name)
         code_of = {level: code for code, level in enumerate(levels)}
-        if kept is not None:
-            return np.array([code_of.get(value, -1) for value in values])
-        try:
-            return np.fromiter(map(code_of.__getitem__, values), np.intp, self.rows)
-        except (KeyError, TypeError):
-            row = next(row for row, value in enumerate(values) if value not in levels)
+        places = np.array([code_of.get(v, -1) if isinstance(v, Hashable) else -1 for v in values])
+        if kept is None and places.min() < 0:
+            row = np.argmax(codes == places.argmin())
             known = ", ".join(map(repr, levels[:8])) + (", ..." if len(levels) > 8 else "")
             raise ColumnError(
-                f"has the level {values[row]!r} in row {row}, which the fit never saw. Recode it "
-                f"as one of {known}, or refit with it."
-            ) from None
+                f"has the level {values[codes[row]]!r} in row {row}, which the fit never saw. "
+                f"Recode it as one of {known}, or refit with it."
+            )
+        return places[codes]
 
     def _levels(self, name: str, kept: Mask | None) -> tuple[Any, ...]:
         """Return the levels that occur in a column, or none if it holds numbers as objects."""
         import narwhals as nw
 
-        series, values = self._frame.get_column(name), self._values(name)
-        declared = series.dtype in (nw.Categorical, nw.Enum)
-        if not declared and (found := infer_levels(values)) == ():
+        column, series = self._read(name), self.series(name, "X")
+        declared = nw.from_native(series, series_only=True).dtype in (nw.Categorical, nw.Enum)
+        if not declared and (found := infer_levels(column)) == ():
             return ()
-        used = set(values if kept is None else compress(values, kept))
-        order = (declared_levels(series.to_native()) or sorted(used)) if declared else found
+        used = set(compress(column.values, np.bincount(column.codes, kept)))
+        order = (declared_levels(series) or sorted(used)) if declared else found
         return tuple(level for level in order if level in used)
 
 

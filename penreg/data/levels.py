@@ -3,16 +3,19 @@
 import datetime
 import re
 import unicodedata
-from collections import Counter
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from penreg.arrays import Indices
 from penreg.data import checks
 
 _NUMBER_TEXT = re.compile(r"[-+(]?[$€£¥]?\s?[-+]?[.,]?\d[\d.,' \xa0]*([eE][-+]?\d+)?\s?[%$€£)]?")
 _DATE_TEXT = re.compile(r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d\d(\d\d)?)([T ].*)?")
 _TIME_TYPES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
+_MOST_ROWS_IN_PYTHON = 5_000
+_TEXT_TYPES = ("str", "categor", "enum")
 _OR_CATEGORICAL = "or give it a categorical type if its values are levels."
 
 
@@ -20,9 +23,52 @@ class ColumnError(Exception):
     """One column is at fault. Faults are gathered, so that one error reports them all."""
 
 
-def infer_levels(values: list[Any]) -> tuple[Any, ...]:
-    """Return the sorted levels of a column with no nulls, or none if it holds numbers."""
-    types = set(map(type, values))
+class Coded(NamedTuple):
+    """A column's values in order of appearance, and each row's place among them."""
+
+    values: list[Any]
+    codes: Indices
+
+    @classmethod
+    def of(cls, series: Any) -> "Coded":
+        """Read a pandas or Narwhals series, and refuse nulls."""
+        column = cls(*_factorized(series))
+        for code, value in enumerate(column.values):
+            if isinstance(value, Hashable) and checks.is_missing(value):
+                row = np.argmax(column.codes == code)
+                raise ColumnError(
+                    f"has a missing value (NaN or null) in row {row}. {checks.FILL_OR_DROP}"
+                )
+        return column
+
+    def first_row(self, value: Any) -> int:
+        """Return the first row that has a value."""
+        return int(np.argmax(self.codes == self.values.index(value)))
+
+
+def _factorized(series: Any) -> tuple[list[Any], Indices]:
+    """Return the distinct values and the codes. Long text is left to its own library."""
+    if len(series) > _MOST_ROWS_IN_PYTHON and str(series.dtype).lower().startswith(_TEXT_TYPES):
+        if hasattr(series, "factorize"):
+            codes, found = series.factorize(use_na_sentinel=False)
+            return found.to_list(), codes
+        import narwhals as nw
+
+        if not series.null_count():
+            values = (text := series.cast(nw.String)).unique(maintain_order=True).to_list()
+            codes = text.replace_strict(values, range(len(values)), return_dtype=nw.Int64)
+            return values, codes.to_numpy()
+    items = series.to_list()
+    try:
+        place = {value: code for code, value in enumerate(dict.fromkeys(items))}
+    except TypeError:  # They hold lists or the like, which are refused later.
+        return items, np.arange(len(items))
+    return list(place), np.fromiter(map(place.__getitem__, items), np.intp, len(items))
+
+
+def infer_levels(column: Coded) -> tuple[Any, ...]:
+    """Return the sorted levels of a column, or none if it holds numbers."""
+    types = set(map(type, column.values))
     if any(issubclass(cls, _TIME_TYPES) for cls in types):
         raise ColumnError(
             "holds dates or times. Convert it to a number, such as days since a start, or drop it."
@@ -34,17 +80,18 @@ def infer_levels(values: list[Any]) -> tuple[Any, ...]:
             raise ColumnError(
                 f"holds {cls.__name__} values. Convert it to real numbers or text, or drop it."
             )
-    return _text_levels(values)
+    return _text_levels(column)
 
 
-def _text_levels(values: list[Any]) -> tuple[Any, ...]:
+def _text_levels(column: Coded) -> tuple[Any, ...]:
     """Return the sorted levels of a text column, unless it is clearly not categorical."""
-    counts = Counter(values)
+    counts = dict(zip(column.values, np.bincount(column.codes).tolist(), strict=True))
+    rows = len(column.codes)
 
     def matching(pattern: re.Pattern[str]) -> list[Any]:
         """Return the values that match, provided that they are most values or fill most rows."""
         found = [value for value in counts if pattern.fullmatch(str(value).strip())]
-        most = 2 * len(found) > len(counts) or 2 * sum(counts[v] for v in found) > len(values)
+        most = 2 * len(found) > len(counts) or 2 * sum(counts[v] for v in found) > rows
         return found if most else []
 
     if dates := matching(_DATE_TEXT):
@@ -58,20 +105,20 @@ def _text_levels(values: list[Any]) -> tuple[Any, ...]:
         texts = (value for value in counts if isinstance(value, str))
         example = min(texts, key=lambda v: v.replace(".", "").isdigit()) if stray is None else stray
         raise ColumnError(
-            f"is text that holds numbers: row {values.index(example)} has {example!r}. Convert it "
+            f"is text that holds numbers: row {column.first_row(example)} has {example!r}. Convert it "
             f"to a numeric type, {_OR_CATEGORICAL}"
         )
     # A handful of rows can all differ without being names.
-    if len(counts) >= 5 and len(counts) > 0.8 * len(values):
+    if len(counts) >= 5 and len(counts) > 0.8 * rows:
         raise ColumnError(
-            f"has {len(counts)} different values in {len(values)} rows, as names do. Drop it, "
+            f"has {len(counts)} different values in {rows} rows, as names do. Drop it, "
             f"{_OR_CATEGORICAL}"
         )
     spelled: dict[str, Any] = {}
     for value in counts:
         if (first := spelled.setdefault(_plain(str(value)), value)) != value:
             raise ColumnError(
-                f"has both {first!a} and, in row {values.index(value)}, {value!a}, which look "
+                f"has both {first!a} and, in row {column.first_row(value)}, {value!a}, which look "
                 f"like one level. Spell them alike, {_OR_CATEGORICAL}"
             )
     return tuple(sorted(counts, key=str))

@@ -16,13 +16,19 @@ from penreg.problem import Problem, Specification
 from penreg.solvers.route import Route
 from penreg.terms.context import Pilot
 from penreg.terms.loss import Loss
-from penreg.terms.losses import Absolute, weighted_quantile
+from penreg.terms.losses import Absolute, Squared, weighted_quantile
 from penreg.terms.penalties import L1
 
 _FOLDS = 5
 # The lasso's grid, as shares of its top. It is walked a few steps at a time, while error falls.
 _GRID = np.split(0.8 ** np.arange(42), 7)
 _NORMAL_MAD = 0.6744897501960817
+_MOST_WORK_FOR_LAD = 1e7  # In n min(n, p)², which the simplex method's time follows.
+_FARTHEST_KEPT = 2.5  # In scales.
+
+
+def _scale(sizes: Floats, weights: Floats) -> float:
+    return weighted_quantile(sizes, 0.5, weights) / _NORMAL_MAD
 
 
 class PilotFits(Pilot):
@@ -53,29 +59,48 @@ class PilotFits(Pilot):
 
     @cached_property
     def residual_scale(self) -> float:
-        """The median absolute residual of a LAD fit, on the scale of a normal's deviation.
+        """The median absolute residual of a robust fit, on the scale of a normal's deviation.
 
-        A fit passes through as many rows as it has coefficients, so those rows are left out, or
-        else the residuals are taken out of fold.
+        The fit is LAD, or least squares without the outliers where that would be slow.
         """
-        route = self._route(Absolute(), self._data)
-        problem, weights = route.problem, route.problem.weights
-        if self._tall:
-            solution = route.solve(np.zeros(1), by_budget=False)
-            eta = problem.predictor(
-                problem.design.take(solution.columns), solution.coefs, solution.intercepts
-            )
-            sizes = np.abs(problem.y - eta[0])
-            weights = weights.copy()
-            fitted = np.argsort(sizes)[: np.count_nonzero(solution.coefs) + problem.spec.intercept]
-            weights[fitted] = 0.0
-        else:
-            sizes = np.abs(self._data.y - self._tune(route)[1])[problem.design.rows]
-        moved = np.abs(problem.y[problem.y != 0])
-        typical = float(np.quantile(moved, 0.25)) if len(moved) else 1.0
-        scale = weighted_quantile(sizes, 0.5, weights) / _NORMAL_MAD if weights.any() else 0.0
+        lad = self._route(Absolute(), self._data)
+        sizes = np.abs(lad.problem.y)
+        typical = float(np.quantile(sizes[sizes != 0], 0.25)) if sizes.any() else 1.0
+        small = self.rows * min(self.rows, self._data.X.shape[1]) ** 2 <= _MOST_WORK_FOR_LAD
+        scale = self._lad_scale(lad) if small else self._trimmed_scale(sizes, 1e-10 * typical)
         # When most rows fit exactly, any small scale makes the rest outliers, as they should be.
         return scale if scale > 1e-10 * typical else 1e-3 * typical
+
+    def _lad_scale(self, route: Route) -> float:
+        """Take residuals out of fold, or leave out the rows that the fit passes through."""
+        problem, weights = route.problem, route.problem.weights
+        if not self._tall:
+            return _scale(np.abs(self._data.y - self._tune(route)[1])[problem.design.rows], weights)
+        solution = route.solve(np.zeros(1), by_budget=False)
+        block = problem.design.take(solution.columns)
+        sizes = np.abs(problem.y - problem.predictor(block, solution.coefs, solution.intercepts)[0])
+        others = np.argsort(sizes)[np.count_nonzero(solution.coefs) + problem.spec.intercept :]
+        return _scale(sizes[others], weights[others]) if len(others) else 0.0
+
+    def _trimmed_scale(self, sizes: Floats, negligible: float) -> float:
+        """From the null fit's absolute residuals, refit on the nearby rows until it settles."""
+        data, rows = self._data, np.flatnonzero(self._data.weights)
+        scale, before = _scale(sizes, data.weights[rows]), np.inf
+        while negligible < scale < 0.9 * before:
+            near = sizes <= _FARTHEST_KEPT * scale
+            if near.mean() < 0.25:  # A few rows have most of the weight.
+                break
+            route = self._route(Squared(), data.keeping(rows[near]))
+            if near.sum() >= 1.5 * data.X.shape[1]:
+                solution = route.solve(np.zeros(1), by_budget=False)
+                sizes = np.abs(data.y[rows] - route.problem.predict_rows(data, rows, solution)[0])
+                # A fit narrows its own rows' residuals by the factor that it widens the others'.
+                factor = np.sqrt(1 - np.count_nonzero(solution.coefs) / near.sum())
+                sizes *= np.where(near, 1 / factor, factor)
+            else:
+                sizes = np.abs(data.y - self._tune(route)[1])[rows]
+            scale, before = _scale(sizes, data.weights[rows]), scale
+        return scale
 
     def _route(self, loss: Loss, data: Dataset) -> Route:
         return Route(
@@ -83,22 +108,26 @@ class PilotFits(Pilot):
         )
 
     def _tune(self, whole: Route) -> tuple[float, Floats]:
-        """Return the lasso's cross-validated lambda, and each row's out-of-fold eta there."""
+        """Return the lasso's cross-validated lambda, and each row's out-of-fold eta there.
+
+        Rows that `whole` leaves out are predicted, but neither fitted nor scored.
+        """
         data, loss, top = self._data, whole.problem.spec.loss, whole.top() or 1.0
         splits = split_rows(
             min(_FOLDS, self.rows), data.weights, y=data.y, strata=loss.strata(data.y)
         )
         metric = choose_metric("loss", whole.problem.loss)
-        routes = [self._route(loss, data.keeping(rows)) for rows in splits.train]
+        kept = data.keeping(whole.problem.design.rows)
+        routes = [self._route(loss, kept.keeping(rows)) for rows in splits.train]
         best = np.inf, top, np.zeros(len(data.y))
         for shares in _GRID:
             eta, errors = np.zeros((len(shares), len(data.y))), np.zeros(len(shares))
             for route, rows in zip(routes, splits.test, strict=True):
                 solution = route.solve(top * shares, by_budget=False)
                 eta[:, rows] = route.problem.predict_rows(data, rows, solution)
-                errors += (
-                    metric.held_out(route.problem, solution, data, rows) * data.weights[rows].sum()
-                )
+                if weight := kept.weights[rows].sum():
+                    scored = rows[kept.weights[rows] > 0]
+                    errors += weight * metric.held_out(route.problem, solution, data, scored)
             if errors.min() < best[0]:
                 best = errors.min(), top * shares[errors.argmin()], eta[errors.argmin()]
             if errors[-2:].min() > best[0]:
