@@ -1,6 +1,6 @@
 """The samplers against exact posteriors, simulation-based calibration and published values."""
 
-from itertools import product
+from itertools import combinations_with_replacement, product
 
 import joblib
 import numpy as np
@@ -110,6 +110,20 @@ def test_park_and_casellas_diabetes_values(diabetes):
     post = pr.bayesian_lasso(*diabetes, pr.GammaPrior(1, 1.78), standardize=False, draws=10_000)
     ends = np.quantile(post.shrinkage, [0.025, 0.5, 0.975])
     assert ends == pytest.approx([0.141, 0.277, 0.483], abs=0.008)
+
+
+def test_selection_among_the_64_diabetes_columns(diabetes):
+    """R's monomvn finds the 56 zeros too. λ² is from a single-site Gibbs sampler of this model."""
+    X, y = diabetes
+    pairs = [pair for pair in combinations_with_replacement(X, 2) if pair != ("sex", "sex")]
+    wide = np.column_stack([X, *(X[a] * X[b] for a, b in pairs)])
+    wide = (wide - wide.mean(0)) / (wide.std(0) * np.sqrt(len(y)))
+    prior = pr.GammaPrior(2, 0.1)
+    post = pr.bayesian_lasso(wide, y, prior, select=True, standardize=False, draws=1500, n_jobs=1)
+    assert np.count_nonzero(post.median == 0) == 56
+    assert post.median[:2] == pytest.approx([0, -172], abs=8)
+    assert np.median(post.sigma2) == pytest.approx(2850, abs=20)
+    assert np.median(post.shrinkage**2) == pytest.approx(0.237, abs=0.02)
 
 
 @pytest.mark.parametrize("p", [4, 30])

@@ -105,8 +105,8 @@ def _text_levels(column: Coded) -> tuple[Any, ...]:
         texts = (value for value in counts if isinstance(value, str))
         example = min(texts, key=lambda v: v.replace(".", "").isdigit()) if stray is None else stray
         raise ColumnError(
-            f"is text that holds numbers: row {column.first_row(example)} has {example!r}. Convert it "
-            f"to a numeric type, {_OR_CATEGORICAL}"
+            f"is text that holds numbers: row {column.first_row(example)} has {example!r}. "
+            f"Convert it to a numeric type, {_OR_CATEGORICAL}"
         )
     # A handful of rows can all differ without being names.
     if len(counts) >= 5 and len(counts) > 0.8 * rows:

@@ -14,7 +14,7 @@ from penreg.terms.context import Context
 from penreg.terms.differences import GeneralizedL1
 from penreg.terms.shrinkage import Shrinkage
 
-# An eigenvalue below this share of the largest is round-off.
+# A pivot below this share of the trace is round-off.
 _SINGULAR = 1e-12
 # A difference below this share of the largest coefficient is fused.
 _FUSED = 1e-7
@@ -57,7 +57,9 @@ class Freedom:
         coef = np.where(coef[columns] == 0, 1.0, coef[columns])  # No penalty sees these zeros.
         if not _bends(shrinkage):
             return problem.spec.intercept + self._rank(columns, fused)
-        if fused is None and shrinkage.groups is None:
+        # A spectrum pays where there are many columns, or where they stay the same along the path.
+        spectral = len(columns) > len(eta) or not shrinkage.weights(1).any()
+        if fused is None and shrinkage.groups is None and spectral:
             return self._separable(columns, shrinkage, coef, eta)
         directions, bend = self._rows(columns), shrinkage.hessian(coef)
         if fused is not None:
@@ -109,9 +111,7 @@ class Freedom:
         return len(used) <= len(problem.y) and self._rank_of(self._unit_rows(used)) == len(used)
 
     def _rank_of(self, rows: Floats) -> int:
-        rows = rows * np.sqrt(self._problem.weights)
-        values = np.linalg.eigvalsh(_smaller_gram(rows))
-        return int((values > _SINGULAR * values.max(initial=1.0)).sum())
+        return len(_pivoted_root(_smaller_gram(rows * np.sqrt(self._problem.weights)))[0])
 
     def _separable(
         self, columns: Indices, shrinkage: Shrinkage, coef: Floats, eta: Floats
@@ -148,6 +148,8 @@ class Freedom:
         return known[2], known[3]
 
     def _trace(self, directions: Floats, bend: Floats, eta: Floats) -> float:
+        from scipy.linalg.lapack import dpotri
+
         problem = self._problem
         if problem.spec.intercept:
             directions, bend = np.vstack([directions, np.ones(len(eta))]), np.pad(bend, (0, 1))
@@ -155,7 +157,12 @@ class Freedom:
         total = hessian + bend
         size = np.sqrt(np.where(total.diagonal() > 0, total.diagonal(), 1.0))
         units = np.outer(size, size)
-        return float((np.linalg.pinv(total / units, _SINGULAR, True) * hessian / units).sum())
+        # H vanishes wherever H + S does, so the inverse on any independent directions serves.
+        kept, root = _pivoted_root(total / units)
+        if len(kept) == 0:
+            return 0.0
+        products = np.triu(dpotri(root)[0]) * (hessian / units)[np.ix_(kept, kept)]
+        return float(2 * products.sum() - products.trace())
 
     def _rows(self, columns: Indices) -> Floats:
         return self._problem.design.take(columns).dense()
@@ -191,6 +198,16 @@ def _refusal(problem: Problem) -> str | None:
 def _bends(shrinkage: Shrinkage) -> bool:
     """Tell whether a penalty has any curvature away from its kinks."""
     return any(weights.any() for weights in (*shrinkage.curved.values(), shrinkage.group_weights))
+
+
+def _pivoted_root(gram: Floats) -> tuple[Indices, Floats]:
+    """Return a largest set of independent rows of a Gram matrix, and their Cholesky factor."""
+    from scipy.linalg.lapack import dpstrf
+
+    if gram.diagonal().max(initial=0.0) <= _SINGULAR:
+        return np.empty(0, np.intp), gram[:0, :0]
+    root, order, rank, _ = dpstrf(gram, tol=_SINGULAR * max(gram.trace(), 1.0))
+    return order[:rank] - 1, root[:rank, :rank]
 
 
 def _smaller_gram(rows: Floats) -> Floats:
