@@ -1,6 +1,7 @@
 """Random models on awkward data, each beside a CVXPY problem that shares no code with penreg.
 
-``python tests/random_models.py 0 1000`` prints the faults of those seeds.
+``python tests/random_models.py 0 1000`` prints the faults of those seeds. Seeds from
+100,000 on also draw terms that learn from the data, Efron's ties, and budgets at the path's ends.
 """
 
 import sys
@@ -10,6 +11,7 @@ from contextlib import suppress
 import cvxpy as cp
 import numpy as np
 import scipy.sparse
+import scipy.stats
 
 import penreg as pr
 
@@ -20,6 +22,7 @@ SHRINKING = ["l1", "l1", "weighted", "l2", "net", "lq", "groups", "sparse groups
 PENALTIES = [*SHRINKING, "overlapping", "fused", "trend", "generalized", "largest"]
 CONSTRAINTS = ["positive", "box", "floor", "sum", "rows", "cap", "rising"]
 TARGETS = ["lam", "lam", "lam", "budget", "budget", "budget", "lam=0", "budget=0", "slack"]
+LATER = {"losses": ["efron", "learned"], "penalties": ["adaptive"] * 2, "targets": ["tiny"] * 2}
 
 
 def l1(b):
@@ -35,9 +38,14 @@ class Trial:
 
     def __init__(self, seed):
         self.rng = rng = np.random.default_rng(seed)
-        self.kind, self.quirk, self.target = map(self.pick, (LOSSES, QUIRKS, TARGETS))
+        more = {name: options * (seed >= 100_000) for name, options in LATER.items()}
+        options = LOSSES + more["losses"], QUIRKS, TARGETS + more["targets"]
+        self.kind, self.quirk, self.target = map(self.pick, options)
+        self.ties = "efron" if self.kind == "efron" else "breslow"
+        self.kind = "cox" if self.kind == "efron" else self.kind
         self.intercept = bool(rng.random() < 0.75) and self.kind != "cox"
         self.standardize, self.tol = bool(rng.random() < 0.75), self.pick([1e-7, 1e-7, 1e-3])
+        self.learns = False  # If a term does, the oracle's own pilot fit blurs the objective.
         self.draw_data()
         self.level = cp.Variable() if self.intercept else cp.Constant(0.0)
         self.u = cp.Variable(self.p)
@@ -46,7 +54,9 @@ class Trial:
         self.held, self.conditions, self.kinked = [], [], np.zeros(self.p, dtype=bool)
 
         loss, self.loss, self.unit = self.draw_loss()
-        penalty, self.penalty = self.draw_penalty(PENALTIES)
+        # The pilot fit is the unpenalized one, and the oracle finds it to many digits.
+        piloted = self.regular and self.kind in ("squared", "huber", "learned", "absolute")
+        penalty, self.penalty = self.draw_penalty(PENALTIES + more["penalties"] * piloted)
         self.typical = self.at_typical(self.penalty)
         fixed, self.cost = None, self.loss
         if rng.random() < 0.2:
@@ -66,6 +76,7 @@ class Trial:
         self.form = {
             "lam": {"lam": self.unit / self.typical * 10 ** rng.uniform(-3, 1)},
             "budget": {"budget": self.typical * 10 ** rng.uniform(-2, 0.3)},
+            "tiny": {"budget": self.typical * 10.0 ** -(6 + seed % 6)},
             "lam=0": {"lam": 0.0},
             "budget=0": {"budget": 0.0},
             "slack": {"budget": 1e3 * self.typical},
@@ -95,6 +106,8 @@ class Trial:
         self.centre = self.share @ X * centred
         spread = np.sqrt(self.share @ (X - self.centre) ** 2)
         self.spread = np.where(spread > 1e-12, spread, 1.0)
+        tall = bool(np.count_nonzero(self.share) >= 2 * p)
+        self.regular = tall and quirk in ("none", "scales", "shift")
         likelihood = self.kind in ("logistic", "poisson", "cox")
         self.size = 1.0 if likelihood else self.pick([1.0, 1.0, 1e-5, 1e5])
         self.offset = 0.5 * self.size * rng.normal(size=n) if rng.random() < 0.25 else None
@@ -115,6 +128,8 @@ class Trial:
             perfect = self.share @ (y - y * np.log(np.maximum(y, 1)))
         elif self.kind == "cox":
             loss, mean, perfect = self.draw_cox(eta)
+        elif self.kind == "learned" and self.regular:
+            loss, mean = pr.Huber(), self.share @ (size**2 / 2 * cp.huber(r, self.delta(r)))
         else:
             loss, rows = {
                 "squared": (pr.Squared(), size**2 / 2 * r**2),
@@ -126,36 +141,48 @@ class Trial:
                     pr.CustomLoss(lambda y, eta: expectile(y - eta)),
                     size**2 * expectile(r),
                 ),
-            }[self.kind]
+            }["huber" if self.kind == "learned" else self.kind]
             mean = self.share @ rows
         self.u.value = np.zeros(self.p)
         if self.intercept:
             self.level.value = 0.0
         rough = abs(mean.value - perfect) or 1.0
+        self.unpenalized = cp.Problem(cp.Minimize(mean / rough))
         null = cp.Problem(cp.Minimize(mean / rough), [self.u == 0])
         solved(null)
         return loss, mean, max(mean.value - perfect, 1e-3 * rough)
 
+    def delta(self, r):
+        """1.345 normal deviations, by the median size of the LAD residuals that are not 0."""
+        solved(cp.Problem(cp.Minimize(self.share @ cp.abs(r))))
+        sizes, self.learns = np.abs(r.value), True
+        weights = self.share * (sizes > 1e-5)
+        median = np.quantile(sizes, 0.5 - 1e-9, weights=weights, method="inverted_cdf")
+        return 1.345 * median / scipy.stats.norm.ppf(0.75)
+
     def draw_cox(self, eta):
-        """Breslow's partial likelihood, with weights of mean 1 over the rows that have any."""
+        """The partial likelihood, with weights of mean 1 over the rows that have any."""
         times = np.ceil(4 * self.rng.exponential(np.exp(-self.signal / 2)).clip(max=2))
         events = self.rng.random(len(times)) < 0.7
         self.y, kept = np.c_[times, events], self.share > 0
         weights, mean, perfect = self.share * kept.sum(), 0.0, 0.0
         for time in np.unique(times[events & kept]):
             risk, dying = kept & (times >= time), kept & events & (times == time)
-            total = self.share[dying].sum()
-            mean += total * cp.log_sum_exp(eta[risk] + np.log(weights[risk]))
+            steps = dying.sum() if self.ties == "efron" else 1
+            total = self.share[dying].sum() / steps
+            for step in range(steps):
+                left = weights * (1 - dying * step / steps)
+                mean += total * cp.log_sum_exp(eta[risk] + np.log(left[risk]))
+                perfect += total * np.log(left[dying].sum())
             mean -= self.share[dying] @ eta[dying]
-            perfect += total * np.log(weights[dying].sum())
-        return pr.Cox("breslow"), mean, perfect
+        return pr.Cox(self.ties), mean, perfect
 
     def draw_penalty(self, kinds):
         """Return a penalty and its formula, on all or some columns, scaled or raw."""
         rng, kind = self.rng, self.pick(kinds)
         on = np.arange(self.p) if rng.random() < 0.75 else np.arange(1, self.p)
         k, q, view = len(on), self.pick([1.25, 1.5, 3]), self.pick([None] * 4 + ["raw", "scaled"])
-        scaled = view == "scaled" if view else kind in (*SHRINKING, "overlapping")
+        scaled = view == "scaled" if view else kind in (*SHRINKING, "overlapping", "adaptive")
         scale = self.spread if scaled and self.standardize else 1.0
         b, s = cp.multiply(scale / self.spread, self.u)[on], self.size
         w, D = rng.choice([0.5, 1, 3], k) * (np.arange(k) != 1), rng.normal(size=(3, k))
@@ -163,10 +190,14 @@ class Trial:
         groups += [[0, k - 1]] * (kind == "overlapping")
         used = groups if "groups" in kind or kind == "overlapping" else []
         norms = s * sum(np.sqrt(len(group)) * cp.norm(b[group]) for group in used)
-        grouped = pr.GroupL1(groups)
+        grouped, adapted = pr.GroupL1(groups), w
+        if kind == "adaptive":
+            solved(self.unpenalized)
+            adapted, self.learns = np.abs(s * b.value) ** -0.5, True
         term, formula = {
             "l1": (pr.L1(), s * l1(b)),
             "weighted": (pr.WeightedL1(w), s * w @ cp.abs(b)),
+            "adaptive": (pr.AdaptiveL1(0.5), s * adapted @ cp.abs(b)),
             "l2": (pr.L2(), s**2 * cp.sum_squares(b)),
             "net": (pr.ElasticNet(0.7), 0.7 * s * l1(b) + 0.15 * s**2 * cp.sum_squares(b)),
             "lq": (pr.Lq(q), s**q * cp.sum(cp.abs(b) ** q)),
@@ -178,7 +209,7 @@ class Trial:
             "generalized": (pr.GeneralizedL1(D), s * l1(D @ b)),
             "largest": (pr.CustomPenalty(cp.norm_inf), s * cp.max(cp.abs(b))),
         }[kind]
-        if kind in ("l1", "net", "groups", "sparse groups", "overlapping"):
+        if kind in ("l1", "adaptive", "net", "groups", "sparse groups", "overlapping"):
             self.kinked[on] = True
         term = term if k == self.p else term.on(on.tolist())
         return getattr(term, view)() if view else term, formula
@@ -214,7 +245,8 @@ class Trial:
     def limits(self):
         """Return every constraint, the budget among them, in units of its size."""
         budget = self.form.get("budget")
-        spent = [] if budget is None else [(self.penalty, None, budget, budget or self.typical)]
+        size = max(budget, 1e-7 * self.typical) if budget else self.typical  # Above round-off.
+        spent = [] if budget is None else [(self.penalty, None, budget, size)]
         stated = []
         for expression, lower, upper, size in [*self.conditions, *spent]:
             stated += [] if lower is None else [(lower - expression) / size <= 0]
@@ -249,13 +281,15 @@ class Trial:
 
         self.move_to(fit)
         u, value = self.u.value, float(objective.value)
-        noise = 1e-8 * (1 + abs(value))
+        noise = (1e-6 if self.learns else 1e-8) * (1 + abs(value))
         if self.target == "budget=0":  # Missing a curved limit by 1e-9 buys the oracle its root.
             noise += 1e-2 * (fit.lam == np.inf) + 1e-9 * min(
                 fit.lam * self.typical / self.unit, 1e7
             )
-        dust = self.kinked & (u != 0) & (np.abs(u) < 1e-10) & (fit.lam > 0)
-        slack = fit.penalty_value < 0.9 * fit.budget
+        small = 1e-4 * np.abs(u[self.kinked]).max(initial=0) if self.target == "tiny" else 1.0
+        dust = self.kinked & (u != 0) & (np.abs(u) < min(small, 1e-10)) & (fit.lam > 0)
+        # Round-off in the differences of large coefficients can use up a tiny budget.
+        slack = fit.penalty_value < 0.9 * fit.budget - 1e-13 * self.typical
         checks = {
             "gap above tol": fit.gap - self.tol,
             "objective misreported": abs(fit.objective / self.unit - value) - noise,

@@ -1,5 +1,7 @@
 """Random models against independent CVXPY problems, and the corners that they seldom reach."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -9,12 +11,16 @@ import penreg as pr
 from penreg.data.dataset import read_dataset
 from penreg.problem import Problem, Specification
 from penreg.solvers.certificate import relative_gaps
+from penreg.solvers.conic.solver import ConicSolver
+from penreg.solvers.conic.tangent import tangent_problem
 from penreg.terms.context import Pilot
 
 # Weighted Cox through CVXPY, groups that cross between terms, a top of 0, slack caps on groups,
 # noise in the least penalty, and steps that diverge.
 RARE = [66, 244, 295, 462, 558, 1035, 2200, 2587, 2663, 3501, 3714, 4200, 4420, 5521, 6086]
 RARE += [7272, 11234]
+# Groups beside curved powers, noise inside a group, tiny budgets, and terms that learn.
+RARE += [4941, 6480, 10050, 20560, 100_025, 100_057, 100_090, 100_129, 100_144, 100_154]
 
 
 def test_random_models_agree_with_cvxpy():
@@ -79,6 +85,106 @@ def test_a_long_trend_under_a_large_lambda_is_a_parabola():
     model = pr.Model(pr.Squared(), pr.TrendFilter(2), intercept=False)
     fit = model.fit(scipy.sparse.eye_array(len(t)), y, lam=2e4)
     np.testing.assert_allclose(fit.coef, np.polyval(np.polyfit(t, y, 2), t), atol=1e-4)
+
+
+def test_a_trend_is_solved_near_the_top_of_a_very_long_series():
+    t = np.linspace(0, 1, 6000)
+    y = np.sin(8 * t) + 0.3 * np.random.default_rng(0).normal(size=len(t))
+    model = pr.Model(pr.Squared(), pr.TrendFilter(2), intercept=False, standardize=False)
+    fit = model.fit(scipy.sparse.eye_array(len(t)), y, lam=5e4)
+    duals = ((y - fit.coef) / len(t)).cumsum().cumsum().cumsum()  # These solve D'u = gradient.
+    assert np.abs(duals).max() == pytest.approx(5e4, rel=1e-3)
+
+
+@pytest.mark.parametrize("solver", ["auto", "cvxpy"])
+@pytest.mark.parametrize("loss", [pr.Squared(), pr.Absolute()])
+@pytest.mark.parametrize("penalty", [pr.L1(), pr.GroupL1([0, 0, 1, 1, 2, 2]) + pr.L1(), pr.Fused()])
+def test_a_tiny_budget_is_spent_as_a_small_one_is(small, loss, penalty, solver):
+    model = pr.Model(loss, penalty, solver=solver)
+    larger, tiny = (model.fit(*small, budget=budget) for budget in (1e-3, 1e-10))
+    assert np.array_equal(tiny.coef == 0, larger.coef == 0)
+    assert np.array_equal(np.diff(tiny.coef) == 0, np.diff(larger.coef) == 0)
+    assert 0.98e-10 < tiny.penalty_value <= 1e-10 * (1 + 1e-9)
+    assert tiny.lam == pytest.approx(larger.lam, rel=1e-2)
+
+
+def test_a_tiny_budget_on_a_power_is_not_zero_beside_an_idle_constraint(small):
+    idle = [pr.Linear(np.ones(6), -9, 9)]
+    plain, beside = (
+        pr.Model(pr.Squared(), pr.Lq(3), constraints=constraints).fit(*small, budget=1e-13)
+        for constraints in ([], idle)
+    )
+    np.testing.assert_allclose(beside.coef, plain.coef, rtol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(12, 30), (40, 6)])
+@pytest.mark.parametrize("kind", ["l1", "l2", "groups"])
+def test_the_unpenalized_fits_budget_is_free_on_dependent_columns(shape, kind):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=shape)
+    X[:, 1] = X[:, 0]
+    y = X[:, 0] + rng.normal(size=len(X))
+    penalty = {"l1": pr.L1(), "l2": pr.L2(), "groups": pr.GroupL1(np.arange(shape[1]) // 3)}[kind]
+    model = pr.Model(pr.Absolute(), penalty, solver="cvxpy")
+    budget = model.fit(X, y, lam=0).budget
+    assert not model.path(X, y, budgets=[budget, budget * (1 + 1e-7)]).lams.any()
+
+
+@pytest.mark.parametrize(
+    ("penalty", "form"), [(pr.L1(), "lams"), (pr.L1(), "budgets"), (pr.ElasticNet(0.5), "lams")]
+)
+def test_a_continued_path_agrees_with_the_native_one(small, penalty, form):
+    native = pr.Model(pr.Huber(1), penalty).path(*small, points=13, min_ratio=0.01)
+    grid = {form: getattr(native, form)[1:]}
+    conic = pr.Model(pr.Huber(1), penalty, solver="cvxpy").path(*small, **grid)
+    assert "osqp" in conic.solver
+    np.testing.assert_allclose(conic.coefs, native.coefs[1:], rtol=1e-5)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_condensed_least_squares_has_the_top_of_a_smooth_loss(sparse):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(6000, 20)) * rng.uniform(0.5, 2, 20) + 1
+    y, weights = X[:, :5].sum(axis=1) + rng.standard_t(3, 6000), rng.uniform(0.5, 2, 6000)
+    null = pr.Model(pr.Huber(1)).fit(X.sum(axis=1, keepdims=True), y, weights=weights)
+    eta = null.predict(X.sum(axis=1, keepdims=True))
+    gradient = (weights * np.clip(y - eta, -1, 1)) @ X / weights.sum()
+
+    data = read_dataset(scipy.sparse.csc_array(X) if sparse else X, y, weights=weights)[0]
+    problem = Problem.build(Specification(pr.Huber(1), pr.Fused()), data, Pilot())
+    tangent = tangent_problem(problem, eta - problem.level)
+    assert len(tangent.y) == 22
+    assert ConicSolver(tangent).top() == pytest.approx(np.abs(gradient.cumsum()).max(), rel=2e-3)
+
+
+@pytest.mark.parametrize("penalty", [pr.Fused(), pr.TrendFilter(2)])
+def test_explain_calls_differences_by_their_name(small, penalty):
+    assert f"{penalty!r} is not" in str(pr.Model(pr.Squared(), penalty).explain(*small))
+
+
+@pytest.mark.parametrize("loss", [pr.Squared(), pr.Absolute()])
+@pytest.mark.parametrize("more", [0 * pr.L1(), pr.L1(), pr.L2()])
+def test_the_top_when_bounds_keep_groups_from_zero(small, loss, more):
+    groups = pr.GroupL1([0, 0, 0, 1, 1, 1])
+    model = pr.Model(loss, groups + more, constraints=[pr.Bounds([0.01] * 3 + [0] * 3)])
+    first = model.path(*small, points=2)[0]
+    assert first.objective == pytest.approx(model.fit(*small, lam=first.lam).objective, rel=1e-8)
+    assert model.fit(*small, lam=0.99 * first.lam).budget > first.budget * (1 + 1e-6)
+
+
+@pytest.mark.parametrize("seed", [101_094, 101_102])
+def test_a_paths_first_point_is_within_its_gap(seed):
+    trial = Trial(seed)
+    data = {"X": trial.X, "y": trial.y, "weights": trial.weights, "offset": trial.offset}
+    first = trial.model.path(**data, points=1)[0]
+    best = trial.model.fit(**data, lam=first.lam).objective
+    assert (first.objective - best) / trial.unit <= first.gap + 1e-8
+
+
+def test_a_huge_lambda_does_not_make_constraints_infeasible():
+    trial = Trial(101_177)
+    with suppress(pr.ConvergenceError):  # The penalty is a million times the loss.
+        assert trial.model.fit(trial.X, trial.y, lam=2.7e6).gap <= trial.tol
 
 
 def test_the_gap_looks_again_at_other_columns_when_it_moves_theta():

@@ -160,6 +160,8 @@ class _Points:
         best = self.gaps(theta, l1, ~curved, ROUND_OFF)
         if not best.gaps.max() <= tol:  # Projecting is costly, so scaling is tried first.
             best = best.improved_by(self.gaps(theta, l1, ~curved, _NEARLY_FREE))
+        if shrinkage.curved and shrinkage.groups is not None and not best.gaps.max() <= tol:
+            best = best.improved_by(self.gaps(theta, l1, ~curved, _NEARLY_FREE, spill=True))
         if shrinkage.curved and not best.gaps.max() <= tol:
             # A faint curve has a conjugate so steep that it is a wall too, at the slope of h at b.
             steep = ~(best.by_column <= 0.1 * tol / max(len(self.columns), 1))
@@ -168,7 +170,9 @@ class _Points:
             best = best.improved_by(self.gaps(theta, walls, ~curved | steep, _NEARLY_FREE))
         return best.gaps, best.theta
 
-    def gaps(self, theta: Floats, walls: Floats, walled: Mask, faint: float) -> _Attempt:
+    def gaps(
+        self, theta: Floats, walls: Floats, walled: Mask, faint: float, *, spill: bool = False
+    ) -> _Attempt:
         """Return the gaps. Theta is projected for walls below `faint`, and scaled for the rest."""
         shrinkage, coefs, unit = self.shrinkage, self.coefs, self.problem.loss_unit
         nearly_free = walled & (walls < faint * self.units)
@@ -178,7 +182,7 @@ class _Points:
             residual = np.zeros(len(theta))
         else:
             gradient, residual = self._forgiven(theta, walls, nearly_free)
-        on_groups = self._group_share(gradient)
+        on_groups = self._group_share(gradient, spill)
         shrink = 1 / self._overload(gradient, on_groups, theta, walls, walled)[:, None]
 
         gaps = self._loss_gaps(theta, shrink, own=theta is given and self.losses is not None)
@@ -224,15 +228,26 @@ class _Points:
         residual = np.abs(over / self.units).max(axis=1, initial=0)
         return gradient - over, np.maximum(residual, np.abs(drift) / self.drift_unit)
 
-    def _group_share(self, gradient: Floats) -> Floats | None:
-        """Return the part of g that the powers leave for the group norms to balance."""
+    def _group_share(self, gradient: Floats, spill: bool) -> Floats | None:
+        """Return the part of g that the powers leave for the group norms to balance.
+
+        With `spill`, a group that is about full takes exactly its weight. Its members' curved
+        powers take the rest at a cost of second order, where scaling theta has one of first order.
+        """
         shrinkage, coefs = self.shrinkage, self.coefs
         if shrinkage.radius is None:
             return None
         l1 = shrinkage.weights(1)
         own = l1 * np.sign(coefs) + shrinkage.smooth_gradient(coefs)
         own = np.where(coefs == 0, np.clip(gradient, -l1, l1), own)
-        return (shrinkage.radius > 0) * (gradient - own)
+        share = (shrinkage.radius > 0) * (gradient - own)
+        if not spill:
+            return share
+        straight = sum(shrinkage.curved.values(), 0 * share) == 0
+        lengths = np.sqrt(shrinkage.group_sums(share**2))
+        full = (lengths > 0.99 * shrinkage.radius) & (shrinkage.group_sums(1.0 * straight) == 0)
+        along = np.where(shrinkage.group_sums(coefs**2) > 0, coefs, share)
+        return np.where(full, shrinkage.radius * shrinkage.direction(along), share)
 
     def _overload(
         self, gradient: Floats, on_groups: Floats | None, theta: Floats, walls: Floats, walled: Mask
@@ -257,7 +272,8 @@ class _Points:
         if own and loss.quadratic:
             return (1 - shrink[:, 0]) ** 2 * self.left_over
         if not loss.has_conjugate or (own and shrink.min() > 1 - 1e-12):
-            return (1 - shrink[:, 0]) * self.left_over  # By convexity of l*.
+            short = 1 - shrink[:, 0]
+            return short * self.left_over if short.any() else short  # By convexity of l*.
 
         def gaps(y: Floats, eta: Floats, theta: Floats, shrink: Floats) -> Floats:
             score = theta * shrink / problem.weights

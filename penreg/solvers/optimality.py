@@ -39,11 +39,10 @@ def top_lam(problem: Problem, gradient: Floats) -> float:
     step unless groups are mixed with L1.
     """
     penalty, fixed, origin = problem.penalty.shrinkage, problem.fixed.shrinkage, problem.origin
-    noise = ROUND_OFF * problem.gradient_units
-    pulls, rates = pull(problem, gradient) * penalty.support, penalty.weights(1)
+    noise, pulls = ROUND_OFF * problem.gradient_units, pull(problem, gradient) * penalty.support
     if origin.any():
-        pulls = pulls - np.abs(fixed.smooth_gradient(origin))
-        rates = rates + np.abs(penalty.smooth_gradient(origin))
+        penalty, fixed = _linearized(penalty, origin), _linearized(fixed, origin)
+    rates = penalty.weights(1)
     lams, shrinkage = np.zeros(len(pulls)), fixed + penalty.times(0.0)
     for _ in range(100):
         over, slopes = excess(shrinkage, pulls), rates
@@ -58,6 +57,36 @@ def top_lam(problem: Problem, gradient: Floats) -> float:
             break
         shrinkage = fixed + penalty.times(lams)
     return float(lams.max())
+
+
+def _linearized(shrinkage: Shrinkage, coef: Floats) -> Shrinkage:
+    """Return the L1 and group terms that grow as h does, to first order, outwards from b."""
+    slopes = np.where(coef == 0, shrinkage.weights(1), np.abs(shrinkage.gradient(coef)))
+    if shrinkage.groups is None:
+        return Shrinkage(shrinkage.size, {1: slopes})
+    kinked = shrinkage.group_sums(coef**2) == 0
+    groups = np.where(kinked, shrinkage.groups, -1)
+    return Shrinkage(shrinkage.size, {1: slopes}, groups, kinked * shrinkage.group_weights)
+
+
+def kinks(problem: Problem, coef: Floats, eta: Floats) -> tuple[Indices, Floats]:
+    """Return the free columns, and Z' on them and the intercept at the interpolated rows."""
+    free = np.flatnonzero((coef != 0) & (problem.lower < coef) & (coef < problem.upper))
+    rows = np.abs(problem.y - eta) < 1e-7 * problem.eta_unit
+    ones = np.ones((int(problem.spec.intercept), rows.sum()))
+    return free, np.vstack([problem.design.take(free).dense()[:, rows], ones])
+
+
+def is_corner(problem: Problem, coef: Floats, eta: Floats) -> bool:
+    """Tell whether the interpolated rows' duals can make up for a change in lambda."""
+    free, matrix = kinks(problem, coef, eta)
+    # Rows are weighted, since a power's slope at a coefficient near 0 is mostly noise.
+    sizes, rates = np.full(len(matrix), problem.eta_unit), np.zeros(len(matrix))
+    sizes[: len(free)] = np.abs(coef[free])
+    rates[: len(free)] = problem.penalty.shrinkage.gradient(coef)[free]
+    rates, matrix = rates * sizes, matrix * sizes[:, None]
+    left = rates - matrix @ np.linalg.lstsq(matrix, rates)[0]
+    return bool(left @ left <= 1e-6 * (rates @ rates))
 
 
 def mismatch(shrinkage: Shrinkage, coefs: Floats, gradient: Floats) -> Floats:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +16,9 @@ from penreg.terms.penalty import Penalty
 
 if TYPE_CHECKING:
     import cvxpy as cp
+
+# Back ends solve for higher differences of up to this many coefficients as they stand.
+_LONG = 500
 
 
 class GeneralizedL1(Penalty):
@@ -94,16 +98,39 @@ def _nearest_in_null_space(D: Matrix, beta: Floats, runs: Indices) -> Floats:
     return beta
 
 
+class _Sized(GeneralizedL1):
+    """Differences of a known number of columns, under the name that the user gave them."""
+
+    def __init__(self, steps: list[Matrix], name: str) -> None:
+        D = reduce(lambda inner, step: step @ inner, steps)
+        super().__init__(D if D.shape[0] else np.zeros((1, D.shape[1])))
+        self._steps, self._name = steps, name
+
+    def expression(self, beta: cp.Expression) -> cp.Expression:
+        """Give each step of a long series a variable: its condition number is n, and D's n^k."""
+        import cvxpy as cp
+
+        if beta.size <= _LONG or len(self._steps) == 1 or beta.is_constant():
+            return super().expression(beta)
+        links = []
+        for step in self._steps[:-1]:
+            beta, before = cp.Variable(step.shape[0], name="differences"), beta
+            links.append(beta == step @ before)
+        return cp.norm1(self._steps[-1] @ beta) + cp.transforms.indicator(links)
+
+    def __repr__(self) -> str:
+        return self._name
+
+
 class _Differences(Penalty):
     """A generalized lasso whose matrix depends on how many columns it is given."""
 
     @abstractmethod
-    def matrix(self, size: int) -> Matrix:
-        """Return D for `size` coefficients."""
+    def steps(self, size: int) -> list[Matrix]:
+        """Return the first differences that, applied in turn to `size` coefficients, make D."""
 
     def prepare(self, context: Context) -> Penalty:
-        D = self.matrix(context.size)
-        return GeneralizedL1(D if D.shape[0] else np.zeros((1, context.size)))
+        return _Sized(self.steps(context.size), repr(self))
 
     def expression(self, beta: cp.Expression) -> cp.Expression:
         return self.prepare(Context.unnamed(beta.size)).expression(beta)
@@ -114,8 +141,8 @@ class Fused(_Differences):
 
     notation = "Σ_$j |${b}_(j+1) - ${b}_j|", r"\sum_$j |${b}_{j+1} - ${b}_j|"
 
-    def matrix(self, size: int) -> Matrix:
-        return TrendFilter(0).matrix(size)
+    def steps(self, size: int) -> list[Matrix]:
+        return TrendFilter(0).steps(size)
 
 
 class TrendFilter(_Differences):
@@ -144,15 +171,15 @@ class TrendFilter(_Differences):
                 "TrendFilter's positions must rise strictly. Sort them, and merge ties."
             )
 
-    def matrix(self, size: int) -> Matrix:
-        import scipy.sparse
+    def steps(self, size: int) -> list[Matrix]:
+        from scipy.sparse import diags_array
 
         at = np.arange(size) if self.positions is None else self.positions
         if len(at) != size:
             raise InputError(f"TrendFilter has {len(at)} positions, but applies to {size} columns.")
-        D = scipy.sparse.eye_array(size, format="csr")
+        steps = []
         for k in range(min(self.order + 1, size)):
-            if k:  # Divided differences, so that a polynomial costs nothing at any spacing.
-                D = scipy.sparse.diags_array(k / (at[k:] - at[:-k])) @ D
-            D = D[1:] - D[:-1]
-        return D
+            # Divided differences, so that a polynomial costs nothing at any spacing.
+            rates = diags_array(k / (at[k:] - at[:-k]) if k else np.ones(size), format="csr")
+            steps.append(rates[1:] - rates[:-1])
+        return steps

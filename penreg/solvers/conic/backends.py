@@ -17,26 +17,34 @@ from penreg.errors import (
 )
 
 if TYPE_CHECKING:
-    import cvxpy as cp
+    from penreg.solvers.conic.program import Program
+
+
+class UnpolishedError(ConvergenceError):
+    """An iterative back end converged, but too loosely to tell which constraints bind."""
 
 
 @dataclass(frozen=True)
 class Backend:
-    """A back end with one set of options. `error` reads its own error from its output."""
+    """A back end with one set of options. `error` reads its own error from its output.
+
+    One that is `warm` starts from the last answer that it gave to the same problem.
+    """
 
     name: str
     options: dict[str, Any]
     error: Callable[[Any], float] = lambda _: 0.0
+    warm: bool = False
 
-    def solve(self, problem: cp.Problem) -> tuple[float, float]:
+    def solve(self, program: Program) -> tuple[float, float]:
         """Solve the problem, and return the optimal value and the back end's own error."""
         import cvxpy as cp
 
-        options = dict(self.options)
+        problem, options = program.problem, dict(self.options)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Answers are judged by their gap, not by CVXPY.
             try:
-                data, chain, inverse = problem.get_problem_data(self.name, solver_opts=options)
+                data, chain, inverse = program.arrays(self.name)
             except cp.SolverError:
                 kind = "quadratic programs only" if self.name == "OSQP" else "too few kinds of cone"
                 raise UnsupportedError(
@@ -44,7 +52,7 @@ class Backend:
                     'Use solver="clarabel" or solver="auto".'
                 ) from None
             try:
-                output = chain.solve_via_data(problem, data, solver_opts=options)
+                output = chain.solve_via_data(problem, data, self.warm, solver_opts=options)
                 problem.unpack_results(output, chain, inverse)
             except (cp.SolverError, ValueError):
                 raise ConvergenceError(f"{self.name} stopped without an answer") from None
@@ -88,6 +96,21 @@ def _osqp(tolerance: float, iterations: int) -> Backend:
         lambda output: max(abs(output.info.duality_gap), output.info.dual_res),
     )
 
+
+def _continuing_osqp(tolerance: float) -> Backend:
+    """Iterate only until the binding constraints show; polishing then solves for them exactly."""
+    plain = _osqp(tolerance, 1000)
+
+    def error(output: Any) -> float:
+        if max(plain.error(output), output.info.prim_res) > 1e-10:
+            raise UnpolishedError("OSQP did not find the constraints that bind")
+        return plain.error(output)
+
+    return replace(plain, error=error, warm=True)
+
+
+#: What to try first along a path of quadratic programs, where interior points can't start warm.
+CONTINUING = _continuing_osqp(3e-4), _continuing_osqp(3e-5), _continuing_osqp(1e-6)
 
 # The settings to try in turn, until one gives an answer that passes the certificate.
 _ATTEMPTS = {

@@ -14,6 +14,7 @@ from penreg.problem import Problem
 from penreg.solvers.conic.backends import Backend
 from penreg.solvers.conic.conditions import Conditions, LinearRows, dual_of
 from penreg.solvers.conic.point import Point, Units
+from penreg.solvers.conic.program import Program
 from penreg.solvers.conic.rescale import rescaled
 from penreg.terms.constraint import Constraint
 from penreg.terms.placed import PlacedPenalty
@@ -93,13 +94,14 @@ class Formulation:
             elif problem.spec.penalty is not None:
                 objective = objective + self.parameter * penalty
         self.problem = cp.Problem(cp.Minimize(objective), self._constraints)
+        self._program = Program(self.problem, self.parameter)
 
     def solve(self, backend: Backend, target: float) -> Point:
         """Solve at a lambda or budget, and return the back end's answer in the problem's units."""
         units, problem = self.units, self.source
         lam_unit = units.objective / units.penalty
         self.parameter.value = target / (units.penalty if self.form == "budget" else lam_unit)
-        value, error = backend.solve(self.problem)
+        value, error = backend.solve(self._program)
         worth = units.penalty if self.form == "least" else units.objective
         lam = {"lam": target, "least": 1.0}.get(self.form)
         if lam is None:

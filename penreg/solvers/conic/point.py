@@ -113,6 +113,24 @@ class Point:
         primal = {name: getattr(self, name) for name in ("columns", "block", "coef", "intercept")}
         return replace(other, **primal)
 
+    def towards(self, other: Point, share: float, problem: Problem) -> Point:
+        """Return the coefficients and lambda a share of the way to another point's."""
+        columns = np.union1d(self.columns, other.columns)
+        start, end = (point.full_coef(len(problem.origin))[columns] for point in (self, other))
+        return replace(
+            self,
+            columns=columns,
+            block=problem.design.take(columns),
+            coef=start + share * (end - start),
+            intercept=self.intercept + share * (other.intercept - self.intercept),
+            lam=self.lam + share * (other.lam - self.lam),
+        )
+
+    def cost(self, problem: Problem) -> float:
+        """Return the mean loss, with any fixed penalty."""
+        loss = problem.mean_loss(self.eta(problem)[None])
+        return float((loss + problem.fixed.value(self.columns, self.coef[None]))[0])
+
     def gap(self, problem: Problem, budget: float | None) -> float:
         """Return the relative gap, or infinity if a budget is overspent."""
         coefs, eta = self.coef[None], self.eta(problem)[None]
@@ -134,10 +152,10 @@ class Point:
             problem.loss.smooth and np.array_equal(self.theta, problem.dual(eta[0]))
         )
         if coupling is not None or not vouched:
-            objective = problem.mean_loss(eta) + problem.fixed.value(self.columns, coefs)
+            objective = self.cost(problem)
             if budget is None and self.lam > 0:
-                objective += self.lam * problem.penalty.value(self.columns, coefs)
-            gap = np.maximum(gap, abs(objective[0] - self.lower_bound) / problem.loss_unit)
+                objective += self.lam * problem.penalty.value(self.columns, coefs)[0]
+            gap = np.maximum(gap, abs(objective - self.lower_bound) / problem.loss_unit)
         return float(gap) if gap == gap else np.inf
 
 

@@ -71,6 +71,9 @@ class _Newton:
         multipliers = np.array([multiplier for _, _, multiplier in limits])
         unspent = self.limits - np.array([h.value(point.coef) for h in self.limited])
         self.binding = multipliers * self.limits**2 > unspent * units.objective
+        self.binding |= (multipliers > 0) & (unspent < 1e-3 * self.limits)  # Both may be small.
+        if budget is not None:
+            self.binding[-1] |= point.lam > problem.balanced_lam
         self.binding &= self.limits > 0
         self.multipliers = multipliers * self.binding
 

@@ -11,9 +11,15 @@ import cvxpy as cp
 import numpy as np
 
 from penreg.arrays import Floats, Indices
-from penreg.errors import ConvergenceError, InfeasibleError, UnboundedError, UnsupportedError
+from penreg.errors import (
+    ConvergenceError,
+    InfeasibleError,
+    PenregError,
+    UnboundedError,
+    UnsupportedError,
+)
 from penreg.problem import Problem
-from penreg.solvers.conic.backends import Backend, backends
+from penreg.solvers.conic.backends import CONTINUING, Backend, UnpolishedError, backends
 from penreg.solvers.conic.formulation import Form, Formulation
 from penreg.solvers.conic.point import Certified, Point, Units
 from penreg.solvers.conic.polish import polished
@@ -28,6 +34,10 @@ _REACH, _STIFF_REACH = 1e4, 2.0
 # Couplings on more columns than this are stiff: third differences have a condition number of n^3.
 _LONG = 500
 _FEASIBLE = 1e-9
+# Fewer targets than this don't repay a first solve from cold by a method that starts warm.
+_PATH = 10
+# With more rows than this, such a method seldom finds which piece of the loss each is on.
+_FEW_ROWS = 500
 # With more non-zeros than this, polishing costs far more than the solve, and is a last resort.
 _CHEAP_TO_POLISH = 300
 
@@ -52,6 +62,10 @@ class Search:
         self._columns = self._first_columns()
         self._formulation: Formulation | None = None
         self._lam = problem.balanced_lam
+        self._may_continue = quadratic and problem.spec.solver in ("auto", "cvxpy")
+        self._may_continue &= len(self._everything) <= _FEW_COLUMNS
+        self._may_continue &= bool(problem.loss.quadratic) or len(problem.y) <= _FEW_ROWS
+        self._continuing: tuple[Backend, ...] = ()
 
     def plan(self) -> tuple[str, str]:
         """Return the first back end, and whether it gets a working set."""
@@ -62,6 +76,7 @@ class Search:
     def aim(self, targets: Floats) -> None:
         """Choose units for the loosest of the targets to come."""
         positive = targets[targets > 0]
+        self._continuing = CONTINUING if self._may_continue and len(positive) >= _PATH else ()
         if len(positive) and self._formulation is None:
             self._lam = self._lam_near(positive.min() if self.form == "lam" else positive.max())
 
@@ -70,6 +85,14 @@ class Search:
         near = self._lam_near(target) if target > 0 else 0.0
         if not self._lam / self._reach <= near * (1 + 1e-9) <= self._lam * self._reach * 10:
             self._lam, self._formulation = near, None
+        for backend in self._continuing:
+            try:
+                return self._certify(self._grow(backend, target), backend, target)
+            except UnpolishedError:
+                continue
+            except PenregError:
+                break
+        self._continuing = ()  # Each change of back end compiles the problem again.
         failures: list[Exception] = []
         for attempt, backend in enumerate(self._backends):
             if attempt and self._lam != near:
@@ -121,9 +144,24 @@ class Search:
         limits = [*problem.budgets.values(), *[(problem.penalty, target)] * (self.form == "budget")]
         solvable = problem.loss.of_residual and not problem.coupled.any()
         solvable &= all(placed.shrinkage.value(problem.origin) <= most for placed, most in limits)
+        if isinstance(error, InfeasibleError) and self.form == "lam" and not solvable:
+            solvable = (problem.loss.of_residual or problem.loss.likelihood) and self._feasible
         if solvable and isinstance(error, InfeasibleError | UnboundedError):
             return ConvergenceError(f"{backend.name} stopped without an answer")
         return error
+
+    @cached_property
+    def _feasible(self) -> bool:
+        """Whether some point is known to meet the constraints. A huge lambda can hide it."""
+        with suppress(PenregError):
+            point = self.least_penalty()
+            limits = point.limits(self.problem, None)
+            return (
+                self._formulation is not None
+                and self._formulation.violation(point) <= _FEASIBLE
+                and all(p.value(point.columns, point.coef[None]) <= most for p, most, _ in limits)
+            )
+        return False
 
     def _lam_near(self, target: float) -> float:
         """Return lambda, or the most that a budget's multiplier is likely to be."""

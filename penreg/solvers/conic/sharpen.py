@@ -34,6 +34,7 @@ def snapped(
             pulls = np.sqrt(shrinkage.group_sums(np.maximum(np.abs(allowed) - l1, 0.0) ** 2))
             lengths = np.sqrt(shrinkage.group_sums((coef / unit) ** 2))
             zero |= (radius > 0) & (lengths <= np.maximum(1 - pulls / radius, 1e-10))
+            zero |= (radius > 0) & (np.abs(coef) / unit <= 1e-10 * lengths)  # Noise in a group.
     # A weight too small to matter is a multiplier that should be 0, and holds nothing.
     zero &= np.abs(coef) / unit < farthest
     coef = np.where(zero | (np.abs(coef) < 1e-15 * unit), 0.0, coef)

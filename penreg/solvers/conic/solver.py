@@ -6,17 +6,18 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from penreg.arrays import Floats
-from penreg.errors import ConvergenceError, InfeasibleError, UnboundedError
+from penreg.errors import ConvergenceError, InfeasibleError, PenregError, UnboundedError
 from penreg.problem import Problem
 from penreg.runtime.parallel import stop_if_abandoned
 from penreg.solution import Solution
 from penreg.solvers.base import Solver, require_affordable
+from penreg.solvers.conic.corners import may_be_corner, spare_duals
 from penreg.solvers.conic.point import Certified, Point, Units
 from penreg.solvers.conic.polish import polished
 from penreg.solvers.conic.sharpen import snapped
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
 _CVXPY_LOCK = threading.RLock()  # CVXPY is not thread-safe.
 # A probe of the loss-budget frontier spends enough to lower the loss by this share.
 _PROBE = 1e-4
+# A back end can't resolve a budget that lowers the loss by less than this share.
+_RESOLVED = _PROBE / 2
 
 
 class ConicSolver(Solver):
@@ -69,31 +72,39 @@ class ConicSolver(Solver):
     def _by_budget(self) -> Search:
         return _search(self.problem, "budget")
 
+    @cached_property
+    def _solved_at(self) -> Callable[[float], Certified]:
+        """Laying out a grid solves at its last lambda, which the path then asks for again."""
+        return lru_cache(maxsize=128)(self._by_lam.solve)
+
     def _at_lam(self, lam: float) -> Certified:
         if lam == 0 or not self.problem.penalty.support.any():
             point, gap = self._unpenalized
             return Certified(replace(point, lam=lam), gap)
         if "_top" in vars(self) and lam >= self._top[0] and (null := self._top[1]):
             return Certified(replace(null.point, lam=lam), null.gap)
-        return self._by_lam.solve(lam)
+        return self._solved_at(lam)
 
     def _at_budget(self, budget: float) -> Certified:
         problem = self.problem
         least, room = self._least
         require_affordable(budget, least - room)
-        if budget <= least + room or not problem.penalty.support.any():
+        if budget <= least + room * (least != 0) or not problem.penalty.support.any():
             top, null = self._top
             null = null or self._summit.null()
             return Certified(replace(null.point, lam=top), null.gap)
-        if problem.penalty.couplings and (tight := self._all_but_null(budget - least)):
+        if tight := self._all_but_null(budget):
             return tight
         try:
-            found = self._with_least_multiplier(self._by_budget.solve(budget), budget)
+            found = self._with_least_multiplier(self._within(budget), budget)
         except ConvergenceError:  # A budget far beyond need puts the back end in the wrong units.
             if self._affords_unpenalized(budget):
                 return self._unpenalized
             raise
-        if found.point.lam * abs(budget) < 1e-4 * problem.loss_unit:
+        left = found.point.cost(problem) - problem.saturated_loss
+        if left < 1e-6 * problem.loss_unit and self._affords_unpenalized(budget):
+            return self._unpenalized
+        if self._is_faint(found.point.lam, budget):
             if self._affords_unpenalized(budget):
                 return self._unpenalized
             slack = replace(found.point, lam=0.0)
@@ -104,15 +115,53 @@ class ConicSolver(Solver):
                 found = Certified(slack, gap) if gap <= problem.spec.tol else found
         return found
 
-    def _all_but_null(self, spare: float) -> Certified | None:
-        """Return the null fit if so little is spare that a back end could not resolve it."""
-        problem = self.problem
-        if spare * problem.balanced_lam > 1e-7 * problem.loss_unit:
+    def _all_but_null(self, budget: float) -> Certified | None:
+        """Follow the path's first piece from the null fit, if a back end can't resolve the budget.
+
+        By convexity every point of the chord is feasible, and the loss can't fall faster than the
+        top for each unit of the penalty, which bounds the gap.
+        """
+        problem, least = self.problem, self._least[0]
+        spare, unit = budget - least, problem.loss_unit
+        if spare * problem.balanced_lam > 10 * _RESOLVED * unit:
             return None
         top, null = self._top
-        if null and (gap := null.gap + top * spare / problem.loss_unit) <= problem.spec.tol:
-            return Certified(replace(null.point, lam=top), gap)
-        return None
+        if null is None or not top * spare < _RESOLVED * unit:
+            return None
+        point = start = replace(null.point, lam=top)
+        with suppress(ConvergenceError):
+            if top and (spent := self._spent(end := self._first_piece)) > budget:
+                # Round-off in a difference of coefficients can exceed so small a budget.
+                shares = spare / (spent - least) * (1 - np.array([0, 1e-8, 1e-5, 1e-2]))
+                chord = (start.towards(end, share, problem) for share in shares)
+                point = next((p for p in chord if self._spent(p) <= budget + 1e-12 * spare), start)
+        gap = null.gap + max(point.cost(problem) - start.cost(problem) + top * spare, 0.0) / unit
+        return Certified(point, gap) if gap <= problem.spec.tol else None
+
+    @cached_property
+    def _first_piece(self) -> Point:
+        budget = self._least[0] + _PROBE * self.problem.loss_unit / self._top[0]
+        search = _search(self.problem, "budget")  # In units of its own.
+        search.aim(np.array([budget]))
+        return search.solve(budget).point
+
+    def _within(self, budget: float) -> Certified:
+        """Solve at a budget. If a coupling overspends it by the back end's error, aim lower."""
+        found, margin = self._by_budget.solve(budget), 0.0
+        with suppress(ConvergenceError, InfeasibleError):
+            for _ in range(3):
+                if (over := self._spent(found.point) - budget) <= 1e-9 * abs(budget):
+                    break
+                margin = 2 * (margin + over)
+                point, gap = self._by_budget.solve(budget - margin)
+                gap += point.lam * margin / self.problem.loss_unit
+                if gap > self.problem.spec.tol:
+                    break
+                found = Certified(point, gap)
+        return found
+
+    def _is_faint(self, lam: float, budget: float) -> bool:
+        return lam * abs(budget) < 1e-4 * self.problem.loss_unit
 
     def _affords_unpenalized(self, budget: float) -> bool:
         with suppress(UnboundedError, ConvergenceError):
@@ -122,10 +171,12 @@ class ConicSolver(Solver):
     def _with_least_multiplier(self, found: Certified, budget: float) -> Certified:
         """At a corner of the frontier many multipliers are valid; the least is that just beyond."""
         problem, point = self.problem, found.point
-        if point.lam == 0 or self._spare_duals(point) < 0:
+        if point.lam == 0 or not may_be_corner(problem, point):
             return found
         with suppress(ConvergenceError):
             beyond = self._by_budget.solve(budget * (1 + 1e-5)).point
+            if self._is_faint(beyond.lam, budget) and self._affords_unpenalized(budget):
+                return self._unpenalized
             if beyond.lam < point.lam:
                 coef = point.full_coef(len(problem.origin))[beyond.columns]
                 other = replace(
@@ -188,7 +239,7 @@ class ConicSolver(Solver):
         if null is None:
             return self._top_by_climbing()
         top = top_lam(problem, null.point.gradient(problem))
-        if 0 < top < np.inf and (problem.coupled.any() or self._spare_duals(null.point) > 0):
+        if 0 < top < np.inf and (problem.coupled.any() or spare_duals(problem, null.point) > 0):
             # Any dual gives a valid lambda. The least is the limit of the duals along the path.
             with suppress(ConvergenceError):
                 limit = _extrapolated(*(self._probes(top) or ()))
@@ -203,8 +254,21 @@ class ConicSolver(Solver):
     def _summit(self) -> Summit:
         return Summit(self.problem, self._by_lam.solve, self._least[0])
 
+    def _tangent_top(self) -> float | None:
+        """Return the top of a far smaller problem that shares it, if there is one."""
+        from penreg.solvers.conic.tangent import tangent_problem  # This loads SciPy.
+
+        with suppress(PenregError):
+            tangent = tangent_problem(self.problem, self._summit.null().point.eta(self.problem))
+            if tangent:
+                top = Summit(tangent, _search(tangent, "lam").solve, self._least[0]).top()
+                return top if top < np.inf else None
+        return None
+
     def _top_by_climbing(self) -> tuple[float, Certified | None]:
-        top = self._summit.top() if np.isfinite(self._least[0]) else np.inf
+        if np.isinf(self._least[0]):
+            return np.inf, None
+        top = self._tangent_top() or self._summit.top()
         if np.isinf(top):
             return top, None
         point, gap = self._summit.null()
@@ -212,31 +276,6 @@ class ConicSolver(Solver):
             with suppress(ConvergenceError, UnboundedError):
                 point = point.with_duals_of(self._by_lam.solve(top).point)
         return top, Certified(point, gap)
-
-    def _spare_duals(self, point: Point) -> int:
-        """Return by how many the unknown duals, apart from lambda, outnumber their equations.
-
-        Each free coefficient gives an equation. Each binding cap or `Linear` row has an unknown,
-        and so does each row on a kink of the loss.
-        """
-        problem, columns, coef = self.problem, point.columns, point.coef
-        free = (coef != 0) & (problem.lower[columns] < coef) & (coef < problem.upper[columns])
-        caps = sum(
-            int(placed.value(columns, coef[None])[0] >= limit * (1 - 1e-6))
-            for placed, limit in problem.budgets.values()
-        )
-        for A, lower, upper in problem.linear_rows.values():
-            sums, sizes = A[:, columns] @ coef, abs(A[:, columns]) @ np.abs(coef)
-            caps += int((np.minimum(sums - lower, upper - sums) < 1e-6 * sizes).sum())
-        if (coef[~free] != 0).any():  # A coupled penalty may tie the others to one on its bound.
-            free &= ~problem.penalty.coupled[columns]
-        kinks = 0
-        if not problem.loss.smooth:
-            kinks = int((np.abs(problem.y - point.eta(problem)) < 1e-7 * problem.eta_unit).sum())
-        if not kinks:
-            return caps - int((free & problem.penalty.support[columns]).sum())
-        free &= ~problem.coupled[columns]  # Such a term's own kinks use up its equations.
-        return caps + kinks - free.sum() - problem.spec.intercept
 
     def _probes(self, lam: float) -> tuple[Point, Point] | None:
         """Return the solutions at one and at two small steps above the least penalty."""

@@ -40,7 +40,7 @@ class Summit:
                 return 0.0
             if not self._cost(low, _FADING) and self._cost(low) < self._cost(low / 10):
                 return np.inf
-            return self._refined(low, high)
+            return self._confirmed(self._refined(low, high), high)
         except ConvergenceError:
             return np.inf
 
@@ -71,14 +71,21 @@ class Summit:
             lam = slope
         return guess
 
+    def _confirmed(self, top: float, high: float) -> float:
+        """Raise an estimate until no fit there beats the null one, which stands in from then on."""
+        (null_loss, null_penalty), unit = self._sides(high), self._problem.loss_unit
+        for lam in top * np.array([1, 1 + 2 * _AGREEMENT, 1.02, 1.2, 3]):
+            if lam < high:
+                loss, penalty = self._sides(lam)
+                saving = (null_loss - loss - lam * (penalty - null_penalty)) / unit
+                if saving <= self._solve(high).gap + 1e-9:
+                    return float(lam)
+        return high
+
     def _sides(self, lam: float) -> tuple[float, float]:
         """Return the loss, with any fixed penalty, and the penalty."""
         problem, point = self._problem, self._solve(lam).point
-        fixed, penalty = (
-            float(placed.value(point.columns, point.coef[None])[0])
-            for placed in (problem.fixed, problem.penalty)
-        )
-        return float(problem.mean_loss(point.eta(problem)[None])[0]) + fixed, penalty
+        return point.cost(problem), float(problem.penalty.value(point.columns, point.coef[None])[0])
 
     def _cost(self, lam: float, faint: float = _SPENT) -> float:
         """Return lambda (P - least) over the null loss, or 0 if P is all but at its least."""

@@ -9,14 +9,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from penreg.arrays import Floats, Indices, Mask
+from penreg.arrays import Floats, Mask
 from penreg.errors import ConvergenceError
 from penreg.problem import Problem
 from penreg.solution import Solution
 from penreg.solvers.base import Solver
 from penreg.solvers.certificate import relative_gaps
 from penreg.solvers.native.quantile.solver import is_pinball
-from penreg.solvers.optimality import ROUND_OFF, box_multipliers, excess, pull, top_lam
+from penreg.solvers.optimality import (
+    ROUND_OFF,
+    box_multipliers,
+    excess,
+    is_corner,
+    kinks,
+    pull,
+    top_lam,
+)
 
 # The fewest columns that join the non-zero ones in a working set.
 _NEWCOMERS = 60
@@ -89,10 +97,12 @@ class InteriorPath(Solver):
     def _at_budget(self, budget: float) -> Point:
         if budget == 0 or self.top() == 0:
             return self._summit
+        if self.top() * budget < _FAINT * self.problem.loss_unit:
+            return self._all_but_null(budget)
         try:
             point = self._within(budget)
             faint = point.lam * budget < 1e-4 * self.problem.loss_unit
-            if faint or self._is_corner(point):
+            if faint or is_corner(self.problem, point.coef, self._eta(point)):
                 # Many multipliers are valid there, and the least is that just beyond.
                 other = self._checked(point.with_dual_of(self._within(budget * (1 + 1e-5))), budget)
                 point = other if other.lam < point.lam and self._passes(other) else point
@@ -102,6 +112,15 @@ class InteriorPath(Solver):
             raise
         faint = point.lam * budget < 1e-6 * self.problem.loss_unit
         return (self._slack(budget) if faint else None) or point
+
+    def _all_but_null(self, budget: float) -> Point:
+        """Follow the path's first piece from the null fit, for a budget too small to resolve."""
+        null, step = self._summit, _PROBE * self.problem.loss_unit / self.top()
+        end, share = self._within(step), budget / step
+        coef = null.coef + share * (end.coef - null.coef)
+        intercept = null.intercept + share * (end.intercept - null.intercept)
+        point = null._replace(coef=self._trimmed(coef, budget), intercept=intercept)
+        return self._certified(point, budget)
 
     def _within(self, budget: float) -> Point:
         return self._solve(min(self.top(), self.problem.loss_unit / budget), budget)
@@ -121,7 +140,7 @@ class InteriorPath(Solver):
             return self._solve(0.0)
         null = type(self)(problem.pinned())._solve(0.0)
         null = null._replace(lam=top_lam(problem, null.gradient))
-        if null.lam == 0 or _has_full_rank(self._kinks(null)[1]):
+        if null.lam == 0 or _has_full_rank(kinks(problem, null.coef, self._eta(null))[1]):
             return null
         # With tied residuals the dual is not unique, and the best is the limit along the path.
         with suppress(ConvergenceError):
@@ -144,25 +163,6 @@ class InteriorPath(Solver):
             return perfect
         plain = type(self)(replace(problem, penalty=problem.penalty.dropped()))._solve(0.0)
         return self._certified(faint.with_dual_of(plain))
-
-    def _is_corner(self, point: Point) -> bool:
-        """Tell whether the interpolated rows' duals can make up for a change in lambda."""
-        free, matrix = self._kinks(point)
-        # Rows are weighted, since a power's slope at a coefficient near 0 is mostly noise.
-        sizes, rates = np.full(len(matrix), self.problem.eta_unit), np.zeros(len(matrix))
-        sizes[: len(free)] = np.abs(point.coef[free])
-        rates[: len(free)] = self.problem.penalty.shrinkage.gradient(point.coef)[free]
-        rates, matrix = rates * sizes, matrix * sizes[:, None]
-        left = rates - matrix @ np.linalg.lstsq(matrix, rates)[0]
-        return bool(left @ left <= 1e-6 * (rates @ rates))
-
-    def _kinks(self, point: Point) -> tuple[Indices, Floats]:
-        """Return the free columns, and Z' on them and the intercept at the interpolated rows."""
-        problem, coef = self.problem, point.coef
-        free = np.flatnonzero((coef != 0) & (problem.lower < coef) & (coef < problem.upper))
-        rows = np.abs(problem.y - self._eta(point)) < 1e-7 * problem.eta_unit
-        ones = np.ones((int(problem.spec.intercept), rows.sum()))
-        return free, np.vstack([problem.design.take(free).dense()[:, rows], ones])
 
     def _solve(self, lam: float, budget: float | None = None) -> Point:
         """Solve on more and more columns. Under a budget, `lam` is a guess at its multiplier."""
