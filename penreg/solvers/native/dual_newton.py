@@ -21,7 +21,7 @@ from penreg.runtime.parallel import stop_if_abandoned
 from penreg.solvers.native.engine import LARGEST_DENSE_SYSTEM, LeastSquares, OutgrownError
 from penreg.solvers.native.newton_system import conjugate_gradients, inverse
 from penreg.solvers.native.pointwise import PointwiseEngine, optimality_error
-from penreg.solvers.native.primal_newton import Task, descend_groups, descend_powers
+from penreg.solvers.native.primal_newton import Task, descend_powers
 from penreg.solvers.native.proximal import BOLDEST, Proximal, RootJacobian
 
 _MOST_STEPS = 400
@@ -68,10 +68,9 @@ class DualNewton(PointwiseEngine):
         unbounded = np.isinf(squares.lower).all() and np.isinf(squares.upper).all()
         powers = [q for q, weights in shrinkage.powers.items() if weights.any()]
         steep = min(powers, default=1) >= 2 and max(powers) > _STEEP
-        grouped = shrinkage.groups is not None
-        if unbounded and (steep or grouped):
-            descend = descend_groups if grouped else descend_powers
-            start, solved = descend(Task(design, target, shrinkage, self._norms, optimal), start)
+        if unbounded and steep and shrinkage.groups is None:
+            task = Task(design, target, shrinkage, self._norms, optimal)
+            start, solved = descend_powers(task, start)
             if solved:
                 return start
         centre, residual = start, target - design.predict(start)

@@ -18,17 +18,26 @@ _MOST_NODES = 7  # Of the polynomial that forecasts a smooth path.
 class PointwiseEngine(Engine):
     """An engine that needs only `minimize`."""
 
+    #: The responses of the last leg and its points, which foretell the first of the next.
+    _behind: tuple[Floats, Points] | None = None
+
     @abstractmethod
     def minimize(
         self, squares: LeastSquares, y: Floats, start: Floats, lam: float, accuracy: float
     ) -> Floats:
         """Return the coefficients at `lam`, with a gap of about `accuracy` at most."""
 
+    def begin(self, squares: LeastSquares, starts: Points, point: int) -> None:
+        """Prepare for the calls of `minimize` that follow on from one of the starts."""
+
     def trace(self, squares: LeastSquares, starts: Points, leg: Leg) -> Points:
         found: list[tuple[float, Floats]] = []
         for point, target in enumerate(leg.targets):
             if point < len(starts.lams):
+                self.begin(squares, starts, point)
                 walk = _Walk(self, squares, point, leg, starts.lams[point], starts.coefs[point])
+                if self._behind is not None and self._behind[0] is squares.responses:
+                    walk.recall(self._behind[1])
             if found and leg.floor > 0 and not leg.by_budget and target < leg.floor:
                 break
             met = walk.meet(target) if leg.by_budget else walk.descend(target)
@@ -38,7 +47,8 @@ class PointwiseEngine(Engine):
                 break
             found.append((walk.lam, walk.coef))
         lams, coefs = map(np.array, zip(*found, strict=True))
-        return Points(coefs, lams, len(found))
+        self._behind = squares.responses, Points(coefs, lams, len(found))
+        return self._behind[1]
 
 
 class _Walk:
@@ -58,7 +68,7 @@ class _Walk:
         coef: Floats,
     ) -> None:
         self._engine, self._squares, self._leg = engine, squares, leg
-        self._y = squares.responses[point]
+        self._y = squares.responses[0 if engine.keeps_gram else point]
         self.lam, self.coef = float(lam), coef
         self._old_lam, self._old_coef, self._solved = self.lam, coef, False
         total = squares.fixed + squares.penalty
@@ -67,6 +77,13 @@ class _Walk:
         self._trail: deque[tuple[float, float, Floats]] = deque(maxlen=5 * _MOST_NODES)
         if not coef.any() and max(squares.penalty.powers, default=1) > 2:
             self.lam = self._old_lam = max(self.lam, self._lam_of_small_fit())
+
+    def recall(self, earlier: Points) -> None:
+        """Take the nearest earlier point above this one, on fewer columns, as the last step."""
+        above = np.flatnonzero(earlier.lams > self.lam)
+        if len(above) and self.lam in earlier.lams:
+            self._old_lam, self._old_coef = earlier.lams[above[-1]], np.zeros(len(self.coef))
+            self._old_coef[: earlier.coefs.shape[1]] = earlier.coefs[above[-1]]
 
     def _lam_of_small_fit(self) -> float:
         """Return a lambda at which the fit is a third of y. High powers need a far larger one."""
@@ -197,7 +214,10 @@ def optimality_error(
         movable = coefs * ((squares.lower < coefs) & (coefs < squares.upper))
     effort = np.abs(np.einsum("...j,...j", gradient, movable))[..., None]
     allowed = 0.5 * accuracy / (2 * effort + linear_loss + np.sqrt(accuracy * null_loss))
-    slopes = shrinkage.weights(1) + shrinkage.group_weights
+    slopes = shrinkage.weights(1)
+    if shrinkage.groups is not None:  # A group's violations add up in its norm.
+        sizes = shrinkage.group_sums(np.ones(shrinkage.size))
+        slopes = slopes + shrinkage.group_weights / np.sqrt(np.maximum(sizes, 1))
     if shrinkage.curved:
         # A curve's slope passes through zero, so it is held to the typical slope if that is more.
         smooth = np.abs(shrinkage.smooth_gradient(coefs))

@@ -1,7 +1,7 @@
 """Newton's method on the coefficients, which `DualNewton` tries first where it is the quicker.
 
-For a high power, h itself is smooth while b(r) has a sharp cusp. For groups, a warm start nearly
-always has the right ones. By Woodbury's identity each step solves the same system as a dual one.
+For a high power, h itself is smooth while b(r) has a sharp cusp. By Woodbury's identity each step
+solves the same system as a dual one.
 """
 
 from __future__ import annotations
@@ -61,44 +61,4 @@ def descend_powers(task: Task, coef: Floats) -> tuple[Floats, bool]:
         else:
             break
         coef, residual, value = trial, left, new
-    return coef, False
-
-
-def descend_groups(task: Task, coef: Floats) -> tuple[Floats, bool]:
-    """Take Newton steps on the non-zero groups, which from a warm start are the fewer."""
-    design, target, shrinkage, norms, optimal = task
-    free = np.full(len(coef), np.inf)
-    gentle, bold = (Proximal(shrinkage, sigma, norms, -free, free) for sigma in (1, BOLDEST))
-    residual, close, support = target - design.predict(coef), False, coef != 0
-    for _ in range(_MOST_STEPS):
-        stop_if_abandoned()
-        gradient = design.correlate(residual)
-        if optimal(coef, gradient):
-            return coef, True
-        value = residual @ residual / 2 + shrinkage.value(coef)
-        # Zeros that are pulled too hard get a foothold, so that they have a direction.
-        footing = np.where(coef == 0, 1e-3 * gentle(gentle.sigma * gradient), coef)
-        idle = shrinkage.group_sums(coef**2) == 0
-        pulled = np.sign(gradient) * (np.abs(gradient) > shrinkage.weights(1))
-        footing = np.where(idle | (coef != 0), footing, 1e-9 * pulled * np.abs(coef).max())
-        if not (close and np.array_equal(footing != 0, support)):
-            root, support = bold.root_jacobian(footing), footing != 0
-            rows = design.values[root.on]
-            solve = inverse(root(rows))
-        unmet = (gradient - shrinkage.gradient(footing))[root.on, None]
-        change = solve(root(root(unmet))[:, 0] @ rows)
-        step = np.zeros(len(coef))
-        step[root.on] = root(root(unmet - (rows @ change)[:, None]))[:, 0]
-        for share in 0.5 ** np.arange(8):
-            trial = footing + share * step
-            crossed = (shrinkage.weights(1) > 0) & (trial * footing < 0)
-            trial[crossed | (shrinkage.group_sums(trial * footing) < 0)] = 0.0
-            left = target - design.predict(trial)
-            if left @ left / 2 + shrinkage.value(trial) <= value * (1 + 1e-13):
-                break
-        else:
-            break
-        # Once no group moves much, the last Hessian is as good as a new one.
-        close = not (shrinkage.group_sums(step**2 - 1e-3 * trial**2) > 0).any()
-        coef, residual = trial, left
     return coef, False

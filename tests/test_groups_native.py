@@ -1,0 +1,94 @@
+"""The engines for groups, against CVXPY problems and optimality conditions written by hand."""
+
+import cvxpy as cp
+import numpy as np
+import pytest
+import scipy.sparse
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy.special import expit
+
+import penreg as pr
+from penreg.solvers.native import path as native_path
+from penreg.solvers.native.dual_newton import DualNewton
+from penreg.solvers.native.group_newton import GramGroupNewton, WideGroupNewton
+
+QUIRKS = ["none", "duplicate column", "duplicate groups", "constant", "scales", "sparse"]
+
+
+def drawn(n, p, quirk="none", seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, p)) + rng.normal(size=(n, 1))
+    if quirk == "duplicate column":
+        X[:, 1] = X[:, -1] = X[:, 0]
+    if quirk == "duplicate groups":
+        X[:, p // 2 :] = X[:, : p // 2]
+    if quirk == "constant":
+        X[:, 2] = 3.0
+    if quirk == "sparse":
+        X *= rng.random((n, p)) < 0.4
+    y = X[:, :6] @ [2, -1, 1, 0.5, -1, 1] + rng.normal(size=n)
+    return X * 10 ** (rng.uniform(-1, 1, p) * (quirk == "scales")), y
+
+
+def only(engine):
+    """Leave no other engine to fall back on."""
+    patch = pytest.MonkeyPatch()
+    patch.setattr(native_path, "_engines", lambda _: iter([engine]))
+    return patch
+
+
+@settings(max_examples=60)
+@given(
+    st.sampled_from([GramGroupNewton, WideGroupNewton, DualNewton]),
+    st.sampled_from([(10, 36), (40, 12), (24, 24)]),
+    st.sampled_from(QUIRKS),
+    st.sampled_from([1, 2, 3, 6]),
+    st.sampled_from([(0, 0), (0, 0), (0.5, 0), (0, 0.3), (0.5, 0.3)]),
+    st.tuples(st.booleans(), st.booleans()),
+    st.integers(0, 1000),
+)
+def test_each_engine_agrees_with_cvxpy(engine, shape, quirk, size, mix, switches, seed):
+    (n, p), (l1, l2), (positive, standardize) = shape, mix, switches
+    X, y = drawn(n, p, quirk, seed)
+    penalty = pr.GroupL1(np.arange(p) // size) + l1 * pr.L1() + l2 * pr.L2()
+    settings = {"constraints": [pr.Bounds(0)] * positive, "standardize": standardize}
+    model = pr.Model(pr.Squared(), penalty, solver="native", **settings)
+    given_X, patch = scipy.sparse.csc_array(X) if quirk == "sparse" else X, only(engine)
+    try:
+        path = model.path(given_X, y, points=5, min_ratio=1e-3)
+        again = model.path(given_X, y, budgets=path.budgets[1:])
+    finally:
+        patch.undo()
+
+    coef, intercept = cp.Variable(p, nonneg=positive), cp.Variable()
+    b = cp.multiply(X.std(axis=0), coef) if standardize else coef
+    norms = cp.norm(cp.reshape(b, (size, p // size), order="F"), axis=0)
+    spent = np.sqrt(size) * cp.sum(norms) + l1 * cp.norm1(b) + l2 * cp.sum_squares(b)
+    loss = cp.sum_squares(y - intercept - X @ coef) / (2 * n)
+    for point in (2, 4):
+        objective = loss + path.lams[point] * spent
+        best = cp.Problem(cp.Minimize(objective)).solve("CLARABEL")
+        for found, row in ((path, point), (again, point - 1)):
+            coef.value, intercept.value = found.coefs[row], found.intercepts[row]
+            assert objective.value <= best + 1e-7 * y.var()
+
+
+@pytest.mark.parametrize("logistic", [False, True])
+@pytest.mark.parametrize(("n", "p"), [(50, 1500), (600, 200)])
+def test_paths_on_a_growing_working_set_are_optimal(n, p, logistic):
+    X, y = drawn(n, p)
+    X, y = (X - X.mean(axis=0)) / X.std(axis=0), 1.0 * (y > 0) if logistic else y
+    loss = pr.Logistic() if logistic else pr.Squared()
+    path = pr.Model(loss, pr.GroupL1(np.arange(p) // 10)).path(X, y, points=40, min_ratio=0.005)
+    assert path.solver == f"native ({'reweighted ' * logistic}group Newton)"
+    assert np.count_nonzero(path.coefs[-1]) > 150
+
+    for lam, coef, intercept in zip(path.lams, path.coefs, path.intercepts, strict=True):
+        eta = intercept + X @ coef
+        pulls = ((y - (expit(eta) if logistic else eta)) @ X).reshape(-1, 10) / (n * lam * 10**0.5)
+        groups = coef.reshape(-1, 10)
+        lengths, used = np.linalg.norm(groups, axis=1, keepdims=True), groups.any(axis=1)
+        assert np.linalg.norm(pulls, axis=1).max() < 1 + 1e-5
+        assert_allclose(pulls[used], groups[used] / lengths[used], atol=1e-5)
