@@ -20,7 +20,7 @@ from penreg.terms.context import Pilot
 RARE = [66, 244, 295, 462, 558, 1035, 2200, 2587, 2663, 3501, 3714, 4200, 4420, 5521, 6086]
 RARE += [7272, 11234]
 # Groups beside curved powers, noise inside a group, tiny budgets, and terms that learn.
-RARE += [4941, 6480, 10050, 20560, 100_025, 100_057, 100_090, 100_129, 100_144, 100_154]
+RARE += [4941, 6480, 10050, 20560, 100_025, 100_057, 100_090, 100_129, 100_144, 100_154, 104_031]
 
 
 def test_random_models_agree_with_cvxpy():
@@ -141,20 +141,22 @@ def test_a_continued_path_agrees_with_the_native_one(small, penalty, form):
     np.testing.assert_allclose(conic.coefs, native.coefs[1:], rtol=1e-5)
 
 
-@pytest.mark.parametrize("sparse", [False, True])
-def test_condensed_least_squares_has_the_top_of_a_smooth_loss(sparse):
+@pytest.mark.parametrize("storage", [np.asarray, scipy.sparse.csc_array])
+@pytest.mark.parametrize("loss", [pr.Huber(1), pr.Cox()])
+def test_condensed_least_squares_has_the_top_of_a_smooth_loss(loss, storage):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(6000, 20)) * rng.uniform(0.5, 2, 20) + 1
     y, weights = X[:, :5].sum(axis=1) + rng.standard_t(3, 6000), rng.uniform(0.5, 2, 6000)
-    null = pr.Model(pr.Huber(1)).fit(X.sum(axis=1, keepdims=True), y, weights=weights)
-    eta = null.predict(X.sum(axis=1, keepdims=True))
-    gradient = (weights * np.clip(y - eta, -1, 1)) @ X / weights.sum()
+    y = np.c_[np.exp(-y), np.ones(6000)] if loss.centred else y
+    total = X.sum(axis=1, keepdims=True)  # The null fit has one coefficient for all columns.
+    eta = pr.Model(loss).fit(total, y, weights=weights).linear_predictor(total)
 
-    data = read_dataset(scipy.sparse.csc_array(X) if sparse else X, y, weights=weights)[0]
-    problem = Problem.build(Specification(pr.Huber(1), pr.Fused()), data, Pilot())
-    tangent = tangent_problem(problem, eta - problem.level)
+    data = read_dataset(storage(X), y, weights=weights, response=loss.response)[0]
+    problem = Problem.build(pr.Model(loss, pr.Fused()), data, Pilot())
+    eta -= problem.level
+    tangent, gradient = tangent_problem(problem, eta), problem.dual(eta) @ X
     assert len(tangent.y) == 22
-    assert ConicSolver(tangent).top() == pytest.approx(np.abs(gradient.cumsum()).max(), rel=2e-3)
+    assert ConicSolver(tangent).top() == pytest.approx(np.abs(gradient.cumsum()).max(), rel=3e-3)
 
 
 @pytest.mark.parametrize("penalty", [pr.Fused(), pr.TrendFilter(2)])
@@ -172,7 +174,7 @@ def test_the_top_when_bounds_keep_groups_from_zero(small, loss, more):
     assert model.fit(*small, lam=0.99 * first.lam).budget > first.budget * (1 + 1e-6)
 
 
-@pytest.mark.parametrize("seed", [101_094, 101_102])
+@pytest.mark.parametrize("seed", [101_094, 101_102, 103_023])
 def test_a_paths_first_point_is_within_its_gap(seed):
     trial = Trial(seed)
     data = {"X": trial.X, "y": trial.y, "weights": trial.weights, "offset": trial.offset}

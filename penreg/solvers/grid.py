@@ -63,10 +63,12 @@ def _useful_range(route: Route) -> tuple[float, float]:
     steep = next((decade for decade in nearby if change(decade) > 10 * _NEGLIGIBLE), None)
     high = low = max(nearby, key=change) if steep is None else steep
     least = _NEGLIGIBLE * min(1.0, 10 * change(high))
-    while high - low < _MOST_DECADES and change(high) > max(3 * least, 1e-9):
-        high += 1
-    while high - low < _MOST_DECADES and change(low - 1) > max(
-        least * min(1.0, loss(low) + 0.1), 1e-9
-    ):
-        low -= 1
+    with suppress(ConvergenceError):  # The range ends where fits can no longer be certified.
+        while high - low < _MOST_DECADES and change(high) > max(3 * least, 1e-9):
+            high += 1
+    with suppress(ConvergenceError):
+        while high - low < _MOST_DECADES and change(low - 1) > max(
+            least * min(1.0, loss(low) + 0.1), 1e-9
+        ):
+            low -= 1
     return guess * 10.0**high, guess * 10.0 ** min(low, high - 2)

@@ -131,6 +131,10 @@ class Point:
         loss = problem.mean_loss(self.eta(problem)[None])
         return float((loss + problem.fixed.value(self.columns, self.coef[None]))[0])
 
+    def spent(self, problem: Problem) -> float:
+        """Return the penalty."""
+        return float(problem.penalty.value(self.columns, self.coef[None])[0])
+
     def gap(self, problem: Problem, budget: float | None) -> float:
         """Return the relative gap, or infinity if a budget is overspent."""
         coefs, eta = self.coef[None], self.eta(problem)[None]
@@ -154,7 +158,7 @@ class Point:
         if coupling is not None or not vouched:
             objective = self.cost(problem)
             if budget is None and self.lam > 0:
-                objective += self.lam * problem.penalty.value(self.columns, coefs)[0]
+                objective += self.lam * self.spent(problem)
             gap = np.maximum(gap, abs(objective - self.lower_bound) / problem.loss_unit)
         return float(gap) if gap == gap else np.inf
 

@@ -124,7 +124,11 @@ class Search:
         found: list[Point] = []
         for backend in self._backends:
             try:
-                found.append(snapped(unfixed, formulation.solve(backend, 0.0), units, 1e-8))
+                raw = formulation.solve(backend, 0.0)
+                sharp, gentle = (snapped(unfixed, raw, units, 1e-8, far) for far in (1e-3, 1e-10))
+                # Where many points are least, a small coefficient need not be on its bound.
+                rise = sharp.spent(problem) - gentle.spent(problem)
+                found.append(sharp if rise <= 1e-8 * units.penalty else gentle)
             except (ConvergenceError, UnsupportedError) as error:
                 failure = error
             except InfeasibleError:

@@ -75,7 +75,7 @@ class ConicSolver(Solver):
     @cached_property
     def _solved_at(self) -> Callable[[float], Certified]:
         """Laying out a grid solves at its last lambda, which the path then asks for again."""
-        return lru_cache(maxsize=128)(self._by_lam.solve)
+        return lru_cache(maxsize=4)(self._by_lam.solve)
 
     def _at_lam(self, lam: float) -> Certified:
         if lam == 0 or not self.problem.penalty.support.any():
@@ -291,7 +291,7 @@ class ConicSolver(Solver):
         return first, self._by_budget.solve(least + 2 * step).point
 
     def _spent(self, point: Point) -> float:
-        return float(self.problem.penalty.value(point.columns, point.coef[None])[0])
+        return point.spent(self.problem)
 
     def _solve_each(self, solve: Callable[[float], Certified], targets: Floats) -> Solution:
         pieces = []

@@ -85,7 +85,7 @@ class Summit:
     def _sides(self, lam: float) -> tuple[float, float]:
         """Return the loss, with any fixed penalty, and the penalty."""
         problem, point = self._problem, self._solve(lam).point
-        return point.cost(problem), float(problem.penalty.value(point.columns, point.coef[None])[0])
+        return point.cost(problem), point.spent(problem)
 
     def _cost(self, lam: float, faint: float = _SPENT) -> float:
         """Return lambda (P - least) over the null loss, or 0 if P is all but at its least."""

@@ -31,9 +31,9 @@ def tangent_problem(problem: Problem, eta: Floats) -> Problem | None:
     )
     if not worth_condensing(data):
         return None
-    spec = replace(problem.spec, intercept=problem.spec.intercept or problem.loss.centred)
+    loss, centred = curvature * Squared(), problem.spec.intercept or problem.loss.centred
+    spec = replace(problem.spec, loss=loss, intercept=centred)
     rows = pool(cross_products(data)).as_rows(data, intercept=spec.intercept)
     few = Design(rows, intercept=spec.intercept, standardize=spec.standardize)
     few.mean = design.mean  # Constraints on the intercept see it.
-    loss = curvature * Squared()
     return replace(problem, spec=spec, design=few, y=rows.y, offset=0 * rows.y, loss=loss)
