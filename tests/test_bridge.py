@@ -145,6 +145,15 @@ def test_logistic_fits_are_stationary_and_beat_the_lasso(p, constraints):
         assert residual.mean() == pytest.approx(0, abs=1e-6)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_free_column_that_fits_exactly_is_all_that_is_used(seed):
+    X, _ = simulate(seed, p=6)
+    X = X * (np.abs(X) > 0.8)
+    model = pr.Model(pr.Squared(), pr.Lq(0.5).on(range(1, 6)))
+    path = model.path(sparse.csc_array(X), 2 * X[:, 0], points=6)
+    np.testing.assert_allclose(path.coefs, [[2, 0, 0, 0, 0, 0]] * 6, atol=1e-7)
+
+
 def test_separated_classes_spend_any_budget():
     X, _ = simulate(0, p=3)
     fit = pr.Model(pr.Logistic(), pr.Lq(0.5)).fit(X, X[:, 0] > 0, budget=30)

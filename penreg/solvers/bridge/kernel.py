@@ -259,8 +259,9 @@ def challenge(
             weights[BARRIER, j] = weights[L1, j] + _jump_threshold(
                 weights[POWER, j], stiffness, s.q
             )
-        value = _descend(s, coefs[i], values[i] * (1 - 1e-10))
-        if value < values[i] * (1 - 1e-10):
+        bar = values[i] * (1 - 1e-10) - 1e-14 * dot(s.y, s.y)  # A gain must exceed round-off.
+        value = _descend(s, coefs[i], bar)
+        if value < bar:
             values[i], passes[i] = value, now
             for j in range(len(s.coef)):
                 coefs[i, j] = s.coef[j]

@@ -80,6 +80,7 @@ class Newton:
             x, value = trial, new
         return None
 
+    @np.errstate(all="ignore")  # A point far from the surface may overflow on the way to it.
     def on_budget(self, budget: float) -> Point | None:
         """Find a minimum on the surface P(b) = budget.
 
@@ -97,8 +98,10 @@ class Newton:
             if (np.abs(gradient) <= units).all():
                 inside = ((self._lower <= x) & (x <= self._upper)).all()
                 return self._point(x, lam) if inside and lam > 0 else None
+            if len(on) == 1 or not np.isfinite(gradient).all():
+                return None
             bend = (fixed + penalty.times(lam)).hessian(np.where(x == 0, 1.0, x))
-            hessian = (self._hessian(x) + bend)[on][:, on]
+            hessian = (self._hessian(x) + bend + np.diag(1e-12 * self._stiffness))[on][:, on]
             # The steepest coefficient moves as the plane dictates, and the rest are free.
             pivot = int(np.argmax(np.abs(normal / units)))
             plane = np.delete(np.eye(len(on)), pivot, axis=1)

@@ -60,7 +60,8 @@ def barriers(problem: Problem, lam: float | Floats, columns: Indices) -> Floats:
     """Return the pull that each coefficient withstands at zero."""
     shrinkage = problem.shrinkage(lam, columns)
     q, curvature = min(shrinkage.powers), problem.loss.quadratic or 1.0
-    stiffness = curvature * problem.design.norms[columns] ** 2 + 2 * shrinkage.weights(2) + 1e-300
+    norms = problem.design.norms[columns]
+    stiffness = curvature * np.where(norms > 0, norms, 1.0) ** 2 + 2 * shrinkage.weights(2)
     return shrinkage.weights(1) + kernel.jump_threshold(shrinkage.weights(q), stiffness, q)
 
 
