@@ -21,6 +21,7 @@ from penreg.solvers.native.conjugate import ConjugateGradients
 from penreg.solvers.native.dual_newton import DualNewton
 from penreg.solvers.native.engine import Engine
 from penreg.solvers.native.fitter import Fitted
+from penreg.solvers.native.lanczos import Lanczos
 from penreg.solvers.native.scout import Sighting
 from penreg.solvers.native.spectral import Spectral
 from penreg.solvers.native.walker import Stretch, Walker
@@ -211,6 +212,6 @@ def _engines(problem: Problem) -> Iterator[type[Engine]]:
     from penreg.solvers.native.descent import Descent
     from penreg.solvers.native.group_newton import GramGroupNewton, WideGroupNewton
 
-    separable = Spectral, ConjugateGradients, Descent, ActiveSet
+    separable = Lanczos, Spectral, ConjugateGradients, Descent, ActiveSet
     engines = *separable, GramGroupNewton, WideGroupNewton, DualNewton
     return (engine for engine in engines if engine.suits(problem))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from penreg.arrays import Floats
+from penreg.data.block import Block
 from penreg.problem import Problem
 from penreg.solvers.native.engine import LARGEST_DENSE_SYSTEM, Engine, LeastSquares, Leg, Points
 
@@ -19,13 +20,13 @@ class Spectral(Engine):
 
     def __init__(self) -> None:
         self._weights: Floats | None = None
+        self._first: tuple[Block, Floats] | None = None
 
     @classmethod
     def suits(cls, problem: Problem) -> bool:
-        penalty, (n, p) = problem.penalty.shrinkage, problem.design.shape
-        plain = set(penalty.powers) == {2} and penalty.groups is None and not problem.boxes
+        n, p = problem.design.shape
         size = 500 if problem.design.sparse else 4 * LARGEST_DENSE_SYSTEM
-        return plain and not problem.fixed.support.any() and p >= min(n, 33) and min(n, p) <= size
+        return is_ridge(problem) and p >= min(n, 33) and min(n, p) <= size
 
     def trace(self, squares: LeastSquares, starts: Points, leg: Leg) -> Points:
         if squares.weights is not self._weights:
@@ -39,7 +40,7 @@ class Spectral(Engine):
         else:
             parts = (self._scaled.correlate(left * self._roots)) @ self._vectors
             energy = parts**2
-        lams = _multipliers(values, energy, leg.targets) if leg.by_budget else leg.targets
+        lams = multipliers(values, energy, leg.targets) if leg.by_budget else leg.targets
         solved = (parts / (values + 2 * lams[:, None])) @ self._vectors.T
         coefs = self._scaled.correlate(solved * self._roots) if self._wide else solved
         coefs *= self._unit
@@ -61,7 +62,7 @@ class Spectral(Engine):
         ]
         self._wide = len(block) > len(self._roots)
         if self._wide:
-            product = scaled.kernel() * np.outer(self._roots, self._roots)
+            product = self._kernel(block) * np.outer(self._roots, self._roots)
             product -= basis @ (basis.T @ product)
             product -= (product @ basis) @ basis.T
         else:
@@ -71,8 +72,24 @@ class Spectral(Engine):
         real = values > 1e-14 * values.max(initial=0.0)
         self._values, self._vectors = values[real], vectors[:, real]
 
+    def _kernel(self, block: Block) -> Floats:
+        """Return Z Z' for the scaled columns. New row weights only move their centres."""
+        if self._first is None or self._first[0].values is not block.values:
+            self._first = block, self._scaled.kernel()
+        first, kernel = self._first
+        moved = (block.shift - first.shift) * self._unit
+        sums = first.predict(moved * self._unit) - moved @ moved / 2
+        return kernel - sums - sums[:, None]
 
-def _multipliers(values: Floats, energy: Floats, budgets: Floats) -> Floats:
+
+def is_ridge(problem: Problem) -> bool:
+    """Tell whether the only term besides the loss is lambda times a weighted sum of squares."""
+    penalty = problem.penalty.shrinkage
+    plain = set(penalty.powers) == {2} and penalty.groups is None
+    return plain and not problem.boxes and not problem.fixed.support.any()
+
+
+def multipliers(values: Floats, energy: Floats, budgets: Floats) -> Floats:
     """Solve Σ energy / (values + 2 lam)² = budget for lam >= 0.
 
     The reciprocal of the sum's root is concave in lam, so Newton's method climbs to it from 0.
