@@ -12,6 +12,7 @@ from scipy.special import expit
 import penreg as pr
 from penreg.solvers.native import path as native_path
 from penreg.solvers.native.dual_newton import DualNewton
+from penreg.solvers.native.group_descent import GroupDescent
 from penreg.solvers.native.group_newton import GramGroupNewton, WideGroupNewton
 
 QUIRKS = ["none", "duplicate column", "duplicate groups", "constant", "scales", "sparse"]
@@ -92,3 +93,29 @@ def test_paths_on_a_growing_working_set_are_optimal(n, p, logistic):
         lengths, used = np.linalg.norm(groups, axis=1, keepdims=True), groups.any(axis=1)
         assert np.linalg.norm(pulls, axis=1).max() < 1 + 1e-5
         assert_allclose(pulls[used], groups[used] / lengths[used], atol=1e-5)
+
+
+@pytest.mark.parametrize("positive", [False, True])
+@pytest.mark.parametrize("logistic", [False, True])
+def test_descent_on_sparse_columns_agrees_with_newton_on_dense_ones(logistic, positive):
+    X, y = drawn(300, 200, "sparse")
+    X[:, 7], X[:, 11] = X[:, 6], 0.0
+    labels = [None, None, *range(3), *(3 + np.arange(195) // 5)]
+    penalty = pr.GroupL1(labels) + 0.3 * pr.L1() + 0.1 * pr.L2()
+    loss, y = (pr.Logistic(), 1.0 * (y > 0)) if logistic else (pr.Squared(), y)
+    model = pr.Model(loss, penalty, constraints=[pr.Bounds(0)] * positive, solver="native")
+    dense, patch = model.path(X, y, points=8, min_ratio=0.02), only(GroupDescent)
+    try:
+        sparse = model.path(scipy.sparse.csc_array(X), y, lams=dense.lams)
+    finally:
+        patch.undo()
+    assert_allclose(sparse.coefs, dense.coefs, atol=1e-5)
+
+
+def test_groups_on_large_sparse_data_are_native():
+    rng = np.random.default_rng(0)
+    X = scipy.sparse.random(4200, 4500, density=0.002, format="csc", random_state=rng)
+    y = X[:, :20] @ np.full(20, 5.0) + rng.normal(size=4200)
+    path = pr.Model(pr.Squared(), pr.GroupL1(np.arange(4500) // 5)).path(X, y, points=5)
+    assert path.solver == "native (group descent)"
+    assert path.coefs[1, :20].all()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from penreg.arrays import Floats, Indices
+from penreg.arrays import Floats, Indices, Mask
 from penreg.data.block import Block
 from penreg.problem import Problem
 from penreg.runtime.parallel import stop_if_abandoned
@@ -73,6 +73,14 @@ class Sweeper:
         )
         return move, history
 
+    def unsettled(self, coef: Floats, gradient: Floats) -> Indices:
+        """Return the columns that are worth sweeping: those off zero, or nearly pulled from it."""
+        return np.flatnonzero((coef != 0) | (np.abs(gradient) > 0.98 * self._shrinkage.weights(1)))
+
+    def _crossed(self, order: Indices, products: Floats) -> Mask:
+        """Tell which coefficients have passed a kink, from the products of old and new values."""
+        return (self._terms[kernels.BARRIER, order] > 0) & (products <= 0)
+
     def extrapolate(self, order: Indices, history: Floats, coef: Floats, residual: Floats) -> None:
         """Move in place to the mixture of the sweeps whose moves cancel best, if that is lower."""
         moves = np.diff(history, axis=0)
@@ -81,8 +89,7 @@ class Sweeper:
         mixture = np.linalg.solve(products / products[0, 0], np.ones(len(moves)))
         ahead = np.einsum("i,ik->k", mixture / mixture.sum(), history[1:])
         trial, squares = coef.copy(), self.squares
-        kinked = self._terms[kernels.BARRIER, order] > 0
-        trial[order] = np.where(kinked & (ahead * history[-1] <= 0), 0.0, ahead)
+        trial[order] = np.where(self._crossed(order, ahead * history[-1]), 0.0, ahead)
         np.clip(trial, squares.lower, squares.upper, out=trial)
         left = self.residual(trial)
         if self.objective(trial, left) <= self.objective(coef, residual) * (1 + 1e-15):
@@ -100,6 +107,7 @@ class Descent(PointwiseEngine):
 
     name = "coordinate descent"
     takes_shifts = True
+    _lay_out = Sweeper
 
     def __init__(self) -> None:
         self._sweeper: Sweeper | None = None
@@ -122,7 +130,7 @@ class Descent(PointwiseEngine):
             or sweeper.squares.weights is not squares.weights
             or len(sweeper.diagonal) != len(start)
         ):
-            self._sweeper = sweeper = Sweeper(squares)
+            self._sweeper = sweeper = self._lay_out(squares)
         shrinkage = squares.fixed + squares.penalty.times(lam)
         sweeper.aim(shrinkage, y)
         null_loss = float(np.einsum("i,i,i", y, y, squares.weights)) or 1.0
@@ -134,7 +142,7 @@ class Descent(PointwiseEngine):
             error = optimality_error(shrinkage, squares, coef, gradient, units, accuracy, null_loss)
             if error <= 1:
                 return coef
-            order = np.flatnonzero((coef != 0) | (np.abs(gradient) > 0.98 * shrinkage.weights(1)))
+            order = sweeper.unsettled(coef, gradient)
             # Checks cost more than sweeps, so go on until the moves have shrunk as the error must.
             goal = max(
                 sweeper.sweep(order, coef, residual)[0] / max(float(error), 2.0), 1e-3 * move

@@ -111,3 +111,82 @@ def sweep(
                     for i in range(len(column)):
                         residual[where[i]] -= change * column[i]
     return np.sqrt(longest)
+
+
+@subkernel
+def _gradient(columns: Columns, j: int, weighted_shift: float, residual: Floats) -> float:
+    """Return a sparse column's product with the residual. `sweep` would feel the call."""
+    total = weighted_shift * residual[-1]
+    for i in range(columns.starts[j], columns.starts[j + 1]):
+        total += columns.values[i] * residual[columns.rows[i]]
+    return total
+
+
+@subkernel
+def _move(columns: Columns, j: int, shift: float, change: float, residual: Floats) -> None:
+    """Bring the residual up to date with a change in a sparse column's coefficient."""
+    residual[-1] += change * shift
+    for i in range(columns.starts[j], columns.starts[j + 1]):
+        residual[columns.rows[i]] -= change * columns.values[i]
+
+
+@kernel
+def sweep_groups(
+    columns: Columns,
+    terms: Floats,
+    radius: Floats,
+    groups: Indices,
+    total_weight: float,
+    order: Indices,
+    coef: Floats,
+    residual: Floats,
+    history: Floats,
+) -> float:
+    """As `sweep`, with a proximal step on each group. `order` has a group's columns side by side.
+
+    DIAGONAL must bound the eigenvalues of the group's own block of A'A.
+    """
+    longest = 0.0
+    for new in history:
+        longest, first, square = 0.0, 0, 0.0
+        for place in range(len(order)):
+            j = order[place]
+            pull = _gradient(columns, j, total_weight * terms[SHIFT, j], residual)
+            new[place] = _threshold(pull + terms[DIAGONAL, j] * coef[j], terms, j, 1.0)
+            square += new[place] ** 2
+            if place + 1 < len(order) and groups[order[place + 1]] == groups[j]:
+                continue
+            held, length = radius[j] / (terms[DIAGONAL, j] + terms[RIDGE, j]), np.sqrt(square)
+            for member in range(first, place + 1):
+                j = order[member]
+                new[member] = new[member] * (1 - held / length) if length > held else 0.0
+                change, coef[j] = new[member] - coef[j], new[member]
+                if change != 0:
+                    longest = max(longest, change * change * terms[DIAGONAL, j])
+                    _move(columns, j, terms[SHIFT, j], change, residual)
+            first, square = place + 1, 0.0
+    return np.sqrt(longest)
+
+
+@kernel
+def bound_eigenvalues(
+    columns: Columns,
+    shift: Floats,
+    total_weight: float,
+    groups: Indices,
+    zeros: Floats,
+    out: Floats,
+) -> None:
+    """Add to `out` each column's absolute products with those of its group, for Gershgorin's bound.
+
+    `zeros` is room for a residual.
+    """
+    first = 0
+    for j in range(len(groups)):
+        first = first if groups[j] == groups[first] else j
+        _move(columns, j, shift[j], -1.0, zeros)
+        for k in range(first, j + 1):
+            size = abs(_gradient(columns, k, total_weight * shift[k], zeros))
+            out[j] += size
+            out[k] += size * (k < j)
+        _move(columns, j, shift[j], 1.0, zeros)

@@ -6,7 +6,7 @@ from abc import abstractmethod
 
 import numpy as np
 
-from penreg.arrays import Floats
+from penreg.arrays import Floats, Indices
 from penreg.problem import Problem
 from penreg.runtime.parallel import stop_if_abandoned
 from penreg.runtime.products import symmetric_product
@@ -28,6 +28,21 @@ _LARGEST_GRAM = 4 * LARGEST_DENSE_SYSTEM
 _WIDE = 1.5
 
 
+def is_group_lasso(problem: Problem) -> bool:
+    """Tell whether there are groups, and beside them only what has a simple proximal map."""
+    shrinkages = problem.penalty.shrinkage, problem.fixed.shrinkage
+    grouped = any(h.groups is not None for h in shrinkages)
+    plain = all(set(h.powers) <= {1, 2} for h in shrinkages)
+    return grouped and plain and Proximal.exists(shrinkages, problem.lower, problem.upper)
+
+
+def group_numbers(squares: LeastSquares) -> Indices:
+    """Number the groups in the order of their columns. A column in no group is one by itself."""
+    groups = (squares.fixed + squares.penalty).groups
+    assert groups is not None
+    return np.cumsum((np.diff(groups, prepend=-1) != 0) | (groups < 0)) - 1
+
+
 class _GroupNewton(PointwiseEngine):
     """What the two forms share."""
 
@@ -38,14 +53,12 @@ class _GroupNewton(PointwiseEngine):
 
     def __init__(self) -> None:
         self._weights: Floats | None = None
-        self._size, self._factor = 0, np.empty((0, 0))
+        self._factor: Floats = np.empty((0, 0))
+        self._size = 0
 
     @classmethod
     def suits(cls, problem: Problem) -> bool:
-        shrinkages = problem.penalty.shrinkage, problem.fixed.shrinkage
-        grouped = any(h.groups is not None for h in shrinkages)
-        plain = all(set(h.powers) <= {1, 2} for h in shrinkages)
-        return grouped and plain and Proximal.exists(shrinkages, problem.lower, problem.upper)
+        return is_group_lasso(problem)
 
     def trace(self, squares: LeastSquares, starts: Points, leg: Leg) -> Points:
         known = self._size if squares.weights is self._weights else 0
@@ -60,7 +73,7 @@ class _GroupNewton(PointwiseEngine):
         state.terms[: system.LOWER] = self._fixed + lam * self._penalty
         for _ in range(_MOST_CALLS):
             stop_if_abandoned()
-            standard = accuracy, self._null_loss, self._price(np.count_nonzero(coef))
+            standard = accuracy, self._null_loss, self._price(coef)
             outcome = kernels.minimize(state, self._factor, self._target, coef, *standard)
             if outcome == kernels.SOLVED:
                 return coef
@@ -74,9 +87,7 @@ class _GroupNewton(PointwiseEngine):
     def _load(self, squares: LeastSquares, known: int) -> None:
         """Take in the columns from `known` on. The factor stays: it need only be near."""
         size, rows = len(squares.block), self._rows(squares, known)
-        groups = (squares.fixed + squares.penalty).groups
-        assert groups is not None
-        firsts = np.flatnonzero((np.diff(groups, prepend=-1) != 0) | (groups < 0))
+        firsts = np.flatnonzero(np.diff(group_numbers(squares), prepend=-1))
         state = system.State(
             rows,
             wide=not self.keeps_gram,
@@ -109,7 +120,7 @@ class _GroupNewton(PointwiseEngine):
         """Return the matrix to factor."""
 
     @abstractmethod
-    def _price(self, active: int) -> int:
+    def _price(self, coef: Floats) -> int:
         """Return the cost of a factor in conjugate gradient steps."""
 
 
@@ -146,8 +157,8 @@ class GramGroupNewton(_GroupNewton):
         system.lay_out_system(self._state, 1e-12, hessian)
         return hessian
 
-    def _price(self, active: int) -> int:
-        return 6 + min(int(active) // 20, 100)
+    def _price(self, coef: Floats) -> int:
+        return 6 + min(int(np.count_nonzero(coef)) // 20, 100)
 
 
 class WideGroupNewton(_GroupNewton):
@@ -176,5 +187,5 @@ class WideGroupNewton(_GroupNewton):
         matrix.flat[:: len(matrix) + 1] += 1.0 + 1e-14 * np.diag(matrix)
         return matrix
 
-    def _price(self, active: int) -> int:
+    def _price(self, coef: Floats) -> int:
         return 4 + len(self._target) // 20

@@ -33,7 +33,7 @@ class Lanczos(Engine):
     def suits(cls, problem: Problem) -> bool:
         if not (problem.loss.quadratic and min(problem.design.shape) >= _LEAST_SIDE):
             return False
-        return is_ridge(problem) and problem.penalty.support[problem.movable].all()
+        return is_ridge(problem) and bool(problem.penalty.support[problem.movable].all())
 
     def trace(self, squares: LeastSquares, starts: Points, leg: Leg) -> Points:
         block, unit = squares.block, squares.penalty.weights(2) ** -0.5

@@ -210,8 +210,9 @@ def _engines(problem: Problem) -> Iterator[type[Engine]]:
     """Return the engines to try in turn. Importing them loads Numba."""
     from penreg.solvers.native.active_set import ActiveSet
     from penreg.solvers.native.descent import Descent
+    from penreg.solvers.native.group_descent import GroupDescent
     from penreg.solvers.native.group_newton import GramGroupNewton, WideGroupNewton
 
     separable = Lanczos, Spectral, ConjugateGradients, Descent, ActiveSet
-    engines = *separable, GramGroupNewton, WideGroupNewton, DualNewton
+    engines = *separable, GroupDescent, GramGroupNewton, WideGroupNewton, DualNewton
     return (engine for engine in engines if engine.suits(problem))
