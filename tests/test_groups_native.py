@@ -119,3 +119,16 @@ def test_groups_on_large_sparse_data_are_native():
     path = pr.Model(pr.Squared(), pr.GroupL1(np.arange(4500) // 5)).path(X, y, points=5)
     assert path.solver == "native (group descent)"
     assert path.coefs[1, :20].all()
+
+
+@pytest.mark.parametrize(("n", "p"), [(12, 40), (40, 40), (30, 300)])
+def test_huber_with_wild_outliers_is_solved_close_to_saturation(n, p):
+    X, y = drawn(n, p, "duplicate column")
+    X, y = X / X.std(axis=0), y + np.random.default_rng(1).standard_cauchy(n)
+    model = pr.Model(pr.Huber(0.5), pr.GroupL1(np.arange(p) // 2), solver="native")
+    path = model.path(X, y, points=8, min_ratio=1e-4)
+    scores = np.clip(y - path.intercepts[:, None] - path.coefs @ X.T, -0.5, 0.5)
+    pulls = (scores @ X / n).reshape(8, -1, 2) / (np.sqrt(2) * path.lams[:, None, None])
+    groups = path.coefs.reshape(pulls.shape)
+    assert np.linalg.norm(pulls, axis=2).max() < 1 + 1e-4
+    assert_allclose((pulls * groups).sum(axis=2), np.linalg.norm(groups, axis=2), rtol=1e-4)

@@ -66,7 +66,8 @@ class Shrinkage:
 
         groups = self.groups
         if groups is not None:
-            groups = scatter(np.where(groups < 0, -1, columns[groups]), -1)
+            _, firsts, which = np.unique(groups, return_index=True, return_inverse=True)
+            groups = scatter(np.where(groups < 0, -1, columns[firsts[which]]), -1)
         return self._map(scatter, size, groups)
 
     def of_multiple(self, factor: Floats) -> Shrinkage:

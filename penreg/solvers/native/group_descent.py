@@ -53,7 +53,6 @@ class GroupDescent(Descent):
     """`Descent`, with groups in place of coordinates."""
 
     name = "group descent"
-    takes_shifts = False
     _lay_out = GroupSweeper
 
     @classmethod

@@ -47,6 +47,7 @@ class _GroupNewton(PointwiseEngine):
     """What the two forms share."""
 
     name = "group Newton"
+    takes_shifts = True
     _state: system.State
     _target: Floats
     _null_loss: float
