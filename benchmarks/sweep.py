@@ -3,7 +3,8 @@
     python -m benchmarks.sweep [WORD ...] [--cap SECONDS] [--seed N]
 
 Every pair of choices occurs in some case; words keep the cases that have them all. A cell gives CPU
-milliseconds and, after a slash, the rise in peak memory in MB. It needs Linux.
+milliseconds and, after a slash, the rise in peak memory in MB. The cap is on the clock, and
+also applies to the fit that a call needs first. It needs Linux.
 """
 
 import argparse

@@ -84,6 +84,13 @@ class Reweighting(Solver):
         except UnboundedError:
             return None
 
+    def _free(self, survey: list[Point]) -> Point | None:
+        """Return the unpenalized fit, if any. On wide data it is slow, so only once it is near."""
+        problem, last = self.problem, survey[-1]
+        far = last.loss - problem.saturated_loss > 1e-3 * problem.loss_unit
+        wide = problem.movable.sum() > len(problem.y)
+        return None if wide and far and last.lam > DEEPEST * self.top() else self._unpenalized
+
     def _follow(self, lams: Floats, last: Point | None) -> list[Point]:
         """Solve at falling lambdas, never doing worse than the lasso or the point before."""
         tangents, points = self._tangents, []
@@ -142,11 +149,11 @@ class Reweighting(Solver):
         """Return penalized fits from the top down, to well beyond the budget."""
         top, batch = self.top(), max(2, int(np.log(0.4) / np.log(self.stride)))
         survey = self._follow(np.array([1e3 * top, top]), None)
-        free = self._unpenalized
         while survey[-1].lam > DEEPEST * top:
             recent = survey[-batch // 2 :]
             if min(point.spent for point in recent) > 1.1 * budget:
                 break
+            free = self._free(survey)
             if free and survey[-1].loss - free.loss < 1e-9 * self.problem.loss_unit:
                 break
             survey += self._follow(
@@ -156,7 +163,7 @@ class Reweighting(Solver):
 
     def _within(self, budget: float, survey: list[Point], before: list[Point]) -> Point:
         """Return the best local solution that the fits on both sides of a budget lead to."""
-        free, least = self._unpenalized, min(survey, key=attrgetter("spent"))
+        free, least = self._free(survey), min(survey, key=attrgetter("spent"))
         if free and free.spent <= budget * (1 + HAIR):
             return free
         require_affordable(budget, least.spent * (1 - 1e-9))
