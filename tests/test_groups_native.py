@@ -132,3 +132,11 @@ def test_huber_with_wild_outliers_is_solved_close_to_saturation(n, p):
     groups = path.coefs.reshape(pulls.shape)
     assert np.linalg.norm(pulls, axis=2).max() < 1 + 1e-4
     assert_allclose((pulls * groups).sum(axis=2), np.linalg.norm(groups, axis=2), rtol=1e-4)
+
+
+def test_newton_goes_on_when_outliers_put_a_models_minimum_out_of_reach():
+    X, y = drawn(30, 28, seed=2)
+    y = y + 10 * np.random.default_rng(2).standard_cauchy(30)
+    fit = pr.Model(pr.Huber(0.5), pr.Lq(8), solver="native").fit(X, y, lam=0)
+    scores = np.clip(y - fit.predict(X), -0.5, 0.5)
+    assert_allclose(scores @ X / 30, 0, atol=1e-7)

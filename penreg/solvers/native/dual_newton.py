@@ -18,13 +18,14 @@ from penreg.arrays import Floats
 from penreg.data.block import Block
 from penreg.problem import Problem
 from penreg.runtime.parallel import stop_if_abandoned
-from penreg.solvers.native.engine import LARGEST_DENSE_SYSTEM, LeastSquares, OutgrownError
+from penreg.solvers.native.engine import LARGEST_DENSE_SYSTEM, LeastSquares, OutgrownError, Points
 from penreg.solvers.native.newton_system import conjugate_gradients, inverse
 from penreg.solvers.native.pointwise import PointwiseEngine, optimality_error
 from penreg.solvers.native.primal_newton import Task, descend_powers
 from penreg.solvers.native.proximal import BOLDEST, Proximal, RootJacobian
 
 _MOST_STEPS = 400
+_MOST_SHORTFALLS = 30
 _STEEP = 4  # The power beyond which Newton's method does better on b than on r.
 
 
@@ -45,6 +46,7 @@ class DualNewton(PointwiseEngine):
     def __init__(self) -> None:
         self._weights: Floats | None = None
         self._norms = np.empty(0)
+        self._modelled, self._shortfalls = False, 0
         self._precondition: Callable[[Floats], Floats] | None = None
 
     @classmethod
@@ -52,6 +54,9 @@ class DualNewton(PointwiseEngine):
         small = not problem.design.sparse or min(problem.design.shape) <= 2 * LARGEST_DENSE_SYSTEM
         shrinkages = problem.penalty.shrinkage, problem.fixed.shrinkage
         return small and Proximal.exists(shrinkages, problem.lower, problem.upper)
+
+    def begin(self, squares: LeastSquares, starts: Points, point: int) -> None:
+        self._modelled = starts.gradients is not None
 
     def minimize(
         self, squares: LeastSquares, y: Floats, start: Floats, lam: float, accuracy: float
@@ -68,8 +73,8 @@ class DualNewton(PointwiseEngine):
         unbounded = np.isinf(squares.lower).all() and np.isinf(squares.upper).all()
         powers = [q for q, weights in shrinkage.powers.items() if weights.any()]
         steep = min(powers, default=1) >= 2 and max(powers) > _STEEP
+        task, given = Task(design, target, shrinkage, self._norms, optimal), start
         if unbounded and steep and shrinkage.groups is None:
-            task = Task(design, target, shrinkage, self._norms, optimal)
             start, solved = descend_powers(task, start)
             if solved:
                 return start
@@ -111,9 +116,23 @@ class DualNewton(PointwiseEngine):
                     share *= np.clip(slope / (2 * (new.value - now.value + slope)), 0.05, 0.5)
                 now, steps = new, steps + 1
             else:
-                raise OutgrownError("Newton's method did not converge")
+                return self._settle_for(task, given, start, now.coef)
             centre, residual, gradient = now.coef, now.residual, now.gradient
             boldness = min(30 * boldness, BOLDEST)
+
+    def _settle_for(self, task: Task, start: Floats, *reached: Floats) -> Floats:
+        """Return the best point reached, if the task only models a loss and that is progress.
+
+        Rows of next to no curvature can put a model's minimum out of reach. The next model, made
+        further downhill, is usually an easier one.
+        """
+        points = np.array([start, *reached])
+        squares = ((task.target - task.design.predict(points)) ** 2).sum(axis=1)
+        best = np.nanargmin(squares / 2 + task.shrinkage.value(points))
+        self._shortfalls += 1
+        if not (self._modelled and best and self._shortfalls <= _MOST_SHORTFALLS):
+            raise OutgrownError("Newton's method did not converge")
+        return points[best]
 
     def _newton_step(self, root: RootJacobian, design: Block, misfit: Floats) -> Floats:
         """Return (I + A J A')⁻¹ misfit. While an old factor preconditions well, none is made."""

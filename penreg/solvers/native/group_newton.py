@@ -63,7 +63,7 @@ class _GroupNewton(PointwiseEngine):
 
     def trace(self, squares: LeastSquares, starts: Points, leg: Leg) -> Points:
         known = self._size if squares.weights is self._weights else 0
-        if known < len(squares.block) or not known:
+        if known == 0 or known < len(squares.block):
             self._load(squares, known)
         return super().trace(squares, starts, leg)
 
@@ -80,9 +80,10 @@ class _GroupNewton(PointwiseEngine):
                 return coef
             if outcome == kernels.WANTS_FACTOR:
                 try:
-                    self._factor = np.linalg.cholesky(self._matrix().T).T.copy()
+                    self._factor = np.ascontiguousarray(np.linalg.cholesky(self._matrix()).T, float)
                 except np.linalg.LinAlgError:
                     break
+        self._size = 0  # The factor may no longer match the state, so neither is kept.
         raise OutgrownError("Newton's method on the groups did not converge")
 
     def _load(self, squares: LeastSquares, known: int) -> None:
