@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from penreg.arrays import Floats, Indices
+from penreg.arrays import Floats, Indices, Mask
 from penreg.problem import Problem
 from penreg.terms.shrinkage import Shrinkage
 
@@ -106,10 +106,16 @@ def pressure(
     shrinkage: Shrinkage, coefs: Floats, gradient: Floats, lower: Floats, upper: Floats
 ) -> Floats:
     """Return the part of g that presses on a bound: positive at an upper one."""
-    held = shrinkage.weights(1) * (coefs == 0)
-    rest = gradient - shrinkage.gradient(coefs)
-    above, below = np.maximum(rest - held, 0.0), np.minimum(rest + held, 0.0)
-    return above * (coefs >= upper) + below * (coefs <= lower)
+    held = shrinkage.weights(1)
+    if coefs.any():
+        held, gradient = held * (coefs == 0), gradient - shrinkage.gradient(coefs)
+    beyond = gradient - np.minimum(np.maximum(gradient, -held), held)
+    return _one_sided(beyond, coefs <= lower, coefs >= upper)
+
+
+def _one_sided(values: Floats, negative: Mask, positive: Mask) -> Floats:
+    """Keep the negative values only where `negative` says so, and the positive ones likewise."""
+    return np.minimum(values, 0.0) * negative + np.maximum(values, 0.0) * positive
 
 
 def box_multipliers(
@@ -127,7 +133,7 @@ def box_multipliers(
     scale, multipliers = problem.design.scale[on], {}
     left = pressure(shrinkage, coef, gradient, problem.lower[on], problem.upper[on]) * scale
     for index, (low, high) in problem.boxes.items():
-        binding = np.where(left > 0, high[on] * scale == coef, low[on] * scale == coef)
-        multipliers[index] = np.zeros((*coef.shape[:-1], len(low)))
-        multipliers[index][..., on], left = left * binding + 0.0, left * ~binding
+        taken = _one_sided(left, low[on] * scale == coef, high[on] * scale == coef)
+        multipliers[index] = np.zeros((*gradient.shape[:-1], len(low)))
+        multipliers[index][..., on], left = taken + 0.0, left - taken
     return multipliers

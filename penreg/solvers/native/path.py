@@ -13,7 +13,7 @@ from penreg.arrays import Floats, Indices
 from penreg.data.block import Block
 from penreg.errors import ConvergenceError
 from penreg.problem import Problem
-from penreg.runtime.threads import in_slices
+from penreg.runtime.threads import CACHED_ENTRIES, in_slices
 from penreg.solution import Solution
 from penreg.solvers.base import Solver
 from penreg.solvers.certificate import budget_gaps, relative_gaps, require_within_tol
@@ -190,19 +190,18 @@ class NativePath(Solver):
         problem, lams = self.problem, fitted.lams
         if not problem.boxes:
             return [()] * len(lams)
-        eta, coefs = problem.predictor(block, fitted.coefs, fitted.intercepts), fitted.coefs
+        theta = problem.dual(problem.predictor(block, fitted.coefs, fitted.intercepts))
+        point = problem.shrinkage(lams[:, None], columns), fitted.coefs, block.correlate(theta)
+        by_box = box_multipliers(problem, *point, columns)
         if (problem.lower == 0).any() or (problem.upper == 0).any():
             # A column at zero can press on its bound without ever having been in the working set.
-            gradients, held = self._gradients(eta), problem.shrinkage(lams.min()).weights(1)
-            pressing = np.maximum(gradients.max(axis=0), -gradients.min(axis=0)) > held
-            pressing[columns] = False
-            others = np.flatnonzero(pressing)
-            columns, coefs = np.append(columns, others), np.pad(coefs, ((0, 0), (0, len(others))))
-            gradients = gradients[:, columns]
-        else:
-            gradients = block.correlate(problem.dual(eta))
-        shrinkage = problem.shrinkage(lams[:, None], columns)
-        by_box = box_multipliers(problem, shrinkage, coefs, gradients, columns)
+            gradients, zeros = problem.design.correlate(theta), np.zeros(len(problem.origin))
+            gradients[:, columns] = 0.0
+            for start in range(0, len(lams), step := max(1, CACHED_ENTRIES // len(zeros))):
+                some = slice(start, start + step)
+                resting = problem.shrinkage(lams[some, None]), zeros, gradients[some]
+                for index, pressed in box_multipliers(problem, *resting).items():
+                    by_box[index][some] += pressed
         return list(zip(*by_box.values(), strict=True))
 
 

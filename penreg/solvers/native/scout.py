@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from penreg.arrays import Floats, Indices
+from penreg.runtime.threads import CACHED_ENTRIES
 from penreg.solvers.native.working_set import WorkingSet
 from penreg.solvers.optimality import ROUND_OFF, excess, pull
 
@@ -66,12 +67,13 @@ class Scout:
         design, working = self._problem.design, self._working
         sighted, stray = self._choose_sightings(thetas, lams)
         gradients = design.correlate(thetas[sighted])
-        sightings = [
-            Sighting(lams[i], thetas[i], g) for i, g in zip(sighted, gradients, strict=True)
-        ]
-        near = np.zeros(len(working.outside), dtype=bool)
-        for seen in [self._last] * (stray > 0) + sightings:
-            near |= self._excess(seen.gradient, seen.lam, margin=stray * design.norms) > 0
+        seen, at = gradients, lams[sighted]
+        if stray:
+            seen, at = np.vstack([self._last.gradient, seen]), np.append(self._last.lam, at)
+        near, margin = np.zeros(len(working.outside), dtype=bool), stray * design.norms
+        for start in range(0, len(at), step := max(1, CACHED_ENTRIES // len(near))):
+            some = slice(start, start + step)
+            near |= (self._excess(seen[some], at[some, None], margin=margin) > 0).any(axis=0)
         working.strained |= near & ~working.outside
         suspects = np.flatnonzero(near & working.outside)
         if len(sighted) == len(lams):
@@ -88,13 +90,12 @@ class Scout:
             worst = (over / self._problem.gradient_units[suspects]).max(axis=0)
             ranked = np.lexsort((-worst, over[good] <= 0))[: min(self._quota, (worst > 0).sum())]
             working.add(suspects[ranked])
-        passed = [seen for i, seen in zip(sighted, sightings, strict=True) if i < good]
-        if good and good - 1 not in sighted:
-            last = thetas[good - 1 : good]
-            passed.append(Sighting(lams[good - 1], last[0], design.correlate(last)[0]))
-        for seen in passed[-2:]:
-            self._before = self._last if np.inf > self._last.lam > seen.lam else None
-            self._last = seen._replace(gradient=seen.gradient.copy())  # Frees the other rows.
+        passed = [(i, g) for i, g in zip(sighted.tolist(), gradients, strict=True) if i < good]
+        if good and not (passed and passed[-1][0] == good - 1):
+            passed.append((good - 1, design.correlate(thetas[good - 1 : good])[0]))
+        for i, gradient in passed[-2:]:
+            self._before = self._last if np.inf > self._last.lam > lams[i] else None
+            self._last = Sighting(lams[i], thetas[i], gradient.copy())  # Frees the other rows.
         return good
 
     def nearly_active(self) -> Indices:
@@ -107,28 +108,29 @@ class Scout:
     def _choose_sightings(self, thetas: Floats, lams: Floats) -> tuple[Indices, float]:
         """Return the points to pass over X for, and how far theta strays from their chords."""
         problem, last, count = self._problem, self._last, len(lams)
-        along = np.append(last.lam, lams)
-        if count > 1 and np.isfinite(last.lam) and (np.diff(along) < 0).all():
-            pulls = np.abs(last.gradient) / problem.gradient_units * self._working.outside
-            allowed = (
-                _STRAY * pulls.max() * problem.loss_unit / problem.eta_unit * lams[-1] / last.lam
-            )
-            # Distances come from inner products, so that theta's rows are passed over only once.
-            path = (thetas - last.theta) / np.sqrt(problem.weights)
-            inner = np.zeros((count + 1, count + 1))
-            inner[1:, 1:] = path @ path.T
-            for chords in (1, 2, 4):
-                if 2 * chords > count:
-                    break
-                ends, unit = np.arange(chords + 1) * count // chords, np.eye(count + 1)
-                misses = unit.copy()
-                for end in ends:
-                    misses[:, end] -= np.interp(-along, -along[ends], unit[end, ends])
-                squares = np.einsum("ij,ij->i", misses @ inner, misses)
-                stray = np.sqrt(squares.max() + 1e-14 * inner.max())
-                if stray <= allowed:
-                    return ends[1:] - 1, float(stray) + 1e-300
-        return np.arange(count), 0.0
+        along, everywhere = np.append(last.lam, lams), (np.arange(count), 0.0)
+        if count <= 2 or np.isinf(last.lam) or not (along[1:] < along[:-1]).all():
+            return everywhere
+        pulls = np.abs(last.gradient) / problem.gradient_units * self._working.outside
+        allowed = _STRAY * pulls.max() * problem.loss_unit / problem.eta_unit * lams[-1] / last.lam
+        # Distances come from inner products, so that theta's rows are passed over only once.
+        path, inner = (thetas - last.theta) / np.sqrt(problem.weights), np.zeros((count + 1,) * 2)
+        inner[1:, 1:], points = path @ path.T, np.arange(count + 1)
+        chords = 1
+        while chords <= min(4, count // 2):
+            ends = np.arange(chords + 1) * count // chords
+            after = np.maximum(np.searchsorted(ends, points), 1)
+            left, right = ends[after - 1], ends[after]
+            share, misses = (along - along[left]) / (along[right] - along[left]), np.eye(count + 1)
+            misses[points, left] -= 1 - share
+            misses[points, right] -= share
+            squares = np.einsum("ij,ij->i", misses @ inner, misses)
+            stray = float(np.sqrt(squares.max() + 1e-14 * inner[-1, -1])) + 1e-300
+            if stray <= allowed:
+                return ends[1:] - 1, stray
+            # At best, the distance falls with the square of the number of chords.
+            chords *= 2 if stray < 4 * allowed else 4 if stray < 16 * allowed else 8
+        return everywhere
 
     @property
     def _quota(self) -> int:

@@ -112,17 +112,27 @@ class Walker:
                 Leg(targets[:count].copy(), by_budget, float(floor), float(tiny), accuracy),
                 self._lam,
             )
-            legs.append(self._walk_leg(leg))
+            stretch, held = self._walk_leg(leg)
+            legs.append(stretch)
             names.append(self.method)
-            targets = targets[len(legs[-1].fitted.lams) :]
-            # Where the path has stopped taking in columns, stride out.
-            stride = max(stride**3, 1e-4) if len(working) <= size + 2 else self._fitter.stride
+            targets = targets[len(stretch.fitted.lams) :]
+            stride = self._next_stride(stride, held, growing=len(working) > 1.03 * size + 2)
             if len(targets) and len(working) > size and self._lam < before:
                 self._prune()
         return legs, names
 
-    def _walk_leg(self, leg: Leg) -> Stretch:
-        """Return the leg's targets that are met on all columns, and move to the last good point."""
+    def _next_stride(self, stride: float, held: float, *, growing: bool) -> float:
+        """Shorten the legs where forecasts fail, and stride out where few columns still enter."""
+        usual = self._fitter.stride
+        if held < 0.8:
+            return min(max(stride, usual) ** 0.6, 0.9)
+        return max(stride**1.2, usual) if growing else max(stride**3, 1e-4)
+
+    def _walk_leg(self, leg: Leg) -> tuple[Stretch, float]:
+        """Move to the leg's last point that holds on all columns.
+
+        Returns the targets that were met, and the share of several points that held.
+        """
         working, columns = self.working, self.working.columns
         while True:
             start = self._here.on(columns, len(working.outside))
@@ -140,7 +150,8 @@ class Walker:
         if good:
             self._lam = float(fitted.lams[good - 1])
         self._here = Stretch(columns, self._fitter.next_start(start, fitted, good))
-        return Stretch(columns, fitted.take(slice(min(good, reached))))
+        held = good / len(fitted.lams) if len(fitted.lams) > 1 else 1.0
+        return Stretch(columns, fitted.take(slice(min(good, reached)))), held
 
     def _prune(self) -> None:
         """Start the working set afresh if, after many twists of the path, it is mostly idle."""
