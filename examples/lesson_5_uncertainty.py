@@ -112,4 +112,4 @@ figure.savefig(OUTPUT / "lesson_5_intervals.png", dpi=150)
 #
 # 1. Raise lambda until hdl is about to leave. What happens to its selective interval?
 # 2. Split with other seeds. Which columns are always selected?
-# 3. Bootstrap with `scheme="pairs"`. Why are its intervals centred on the shrunk estimates?
+# 3. Bootstrap with `scheme="pairs"`. Why must its intervals be stretched at one end?

@@ -196,7 +196,7 @@ class Model(Specification):
         X: Any,
         y: Any,
         *,
-        criterion: Literal["aic", "bic", "ebic"] = "bic",
+        criterion: Literal["auto", "aic", "bic", "ebic"] = "auto",
         gamma: float | None = None,
         sigma: float | None = None,
         lams: Any = None,
@@ -214,7 +214,8 @@ class Model(Specification):
         ----------
         criterion
             The price: 2 df for "aic", df log n for "bic", and for "ebic" a further
-            2 gamma log C(p, df), which suits many columns.
+            2 gamma log C(p, df). "auto" is "ebic" with more columns than rows, where BIC keeps
+            many false ones, or with a `gamma`; otherwise it is "bic".
         gamma
             The extended BIC's weight; 1 by default.
         sigma

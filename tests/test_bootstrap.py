@@ -145,3 +145,23 @@ def test_bad_arguments(small, bad):
 def test_residuals_are_refused_where_they_are_not_sound(small):
     with pytest.raises(pr.UnsupportedError, match="not Squared"):
         pr.bootstrap(pr.Model(pr.Absolute(), pr.L1()), *small, lam=0.1, scheme="residual")
+
+
+def test_pairs_intervals_reach_the_true_effects_that_the_penalty_shrinks():
+    rng, beta = np.random.default_rng(0), np.array([1.5, -1.5, 1.0, 0, 0, 0])
+    X = rng.normal(size=(400, 6))
+    y = rng.random(400) < 1 / (1 + np.exp(-X @ beta))
+    model = pr.Model(pr.Logistic(), pr.L1())
+    boot = pr.bootstrap(model, X, y, lam=0.04, draws=100)
+    low, high = np.quantile(boot.coefs, [0.025, 0.975], axis=0)
+    assert not ((low <= beta) & (beta <= high))[:3].any()
+    assert ((boot.lower <= beta) & (beta <= boot.upper)).all()
+    shrinkage = model.fit(X, y, lam=0.04, relax=True).coef - np.median(boot.coefs, axis=0)
+    np.testing.assert_allclose(boot.upper - boot.lower, high - low + np.abs(shrinkage), atol=1e-6)
+
+
+def test_pairs_intervals_say_when_they_cannot_allow_for_shrinkage():
+    X = np.random.default_rng(0).normal(size=(30, 2))
+    boot = pr.bootstrap(pr.Model(pr.Logistic(), pr.L1()), X, X[:, 0] > 0, lam=0.05, draws=20)
+    np.testing.assert_allclose(boot.upper, np.quantile(boot.coefs, 0.975, axis=0))
+    assert "no unpenalized refit" in " ".join(str(boot).split())

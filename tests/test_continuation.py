@@ -87,3 +87,9 @@ def test_a_subclass_with_its_own_gradient_does_not_get_its_parents_kernel():
     X, y = drawn("Logistic", 50, 8)
     assert_optimal("Logistic", X, y, pr.Model(Counted(), pr.L1()).path(X, y, points=5))
     assert len(calls) > 10
+
+
+def test_coefficients_held_at_a_bound_do_not_outgrow_the_gram_matrix():
+    X, y = drawn("Cox", 40, 300)
+    model = pr.Model(pr.Cox(), pr.L1(), constraints=[pr.Bounds(0.001)], solver="native")
+    assert model.path(X, y, points=20).solver == "native (reweighted active set)"

@@ -135,7 +135,7 @@ def test_refusals():
             model.select(X, y)
     for name, value in {"criterion": "cp", "gamma": 1, "sigma": 0, "relax": 2}.items():
         with pytest.raises(pr.InputError, match=name):
-            LASSO.select(X, y, **{name: value})
+            LASSO.select(X, y, **{"criterion": "bic", name: value})
 
 
 def test_cox_bic_counts_events():
@@ -149,3 +149,16 @@ def test_cox_bic_counts_events():
     assert bic.values - aic.values == pytest.approx((np.log(60) - 2) * bic.df)
     assert (np.diff(bic.df) > 0).all()
     assert 0 < bic.df[0] < bic.df[-1] < 8
+
+
+def test_the_default_criterion_keeps_no_false_columns_on_wide_data():
+    rng = np.random.default_rng(2)
+    X = rng.normal(size=(100, 1000))
+    y = X[:, :3].sum(axis=1) + rng.normal(size=100)
+    lasso = pr.Model(pr.Squared(), pr.L1())
+    chosen = lasso.select(X, y, relax=True)
+    assert chosen.criterion == "EBIC"
+    assert np.flatnonzero(chosen.fit.coef).tolist() == [0, 1, 2]
+    assert np.count_nonzero(lasso.select(X, y, relax=True, criterion="bic").fit.coef) > 20
+    assert lasso.select(X[:, :50], y).criterion == "BIC"
+    assert lasso.select(X[:, :50], y, gamma=0.5).criterion == "EBIC"

@@ -133,3 +133,8 @@ def test_entropy_on_the_simplex(total):
     assert_allclose(model.fit(X, y * total, lam=0.05 * total).coef / total, best, atol=1e-4)
     spread = model.path(X, y * total, points=4).coefs.std(axis=1) / total
     assert spread[0] < 0.05 * spread[-1]
+
+
+def test_a_position_beyond_an_enclosing_selection_is_blamed_on_it(small):
+    with pytest.raises(pr.PenregError, match=r"the enclosing \.on\(\) has 2 features"):
+        pr.Model(pr.Squared(), pr.L1().on([3]).on([0, 1])).fit(*small, lam=0.1)

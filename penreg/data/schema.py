@@ -74,7 +74,7 @@ class Schema:
             return self.names
         return [column for column in self.columns for _ in self._features_of(column)]
 
-    def positions(self, columns: Any, what: str) -> Indices:
+    def positions(self, columns: Any, what: str, holder: str = "X") -> Indices:
         """Return the positions of the features that `columns` selects, in the order given.
 
         Parameters
@@ -97,10 +97,11 @@ class Schema:
         if items and all(isinstance(item, bool | np.bool_) for item in items):
             if len(items) != self.size:
                 raise InputError(
-                    f"{what} is a mask of length {len(items)}, but X has {self.size} features."
+                    f"{what} is a mask of length {len(items)}, but {holder} has {self.size} "
+                    "features."
                 )
             return np.flatnonzero(items)
-        found = [position for item in items for position in self._find(item, what)]
+        found = [position for item in items for position in self._find(item, what, holder)]
         if (repeat := frames.first_repeat(found)) is not None:
             raise InputError(f"{what} has column {self.names[repeat]!r} twice. List it once.")
         return np.array(found, dtype=np.intp)
@@ -145,7 +146,7 @@ class Schema:
             lookup[column] = [lookup[name][0] for name in self._features_of(column)]
         return lookup
 
-    def _find(self, item: Any, what: str) -> list[int]:
+    def _find(self, item: Any, what: str, holder: str) -> list[int]:
         if isinstance(item, str):
             if item not in self._positions_by_name:
                 hint = frames.suggest(item, self._positions_by_name)
@@ -155,7 +156,8 @@ class Schema:
             raise InputError(f"{what} must give columns by position or name, not as {item!r}.")
         if not -self.size <= int(item) < self.size:
             raise InputError(
-                f"{what} has position {item}, but X has {self.size} features, counted from 0."
+                f"{what} has position {item}, but {holder} has {self.size} features, "
+                "counted from 0."
             )
         return [int(item) % self.size]
 

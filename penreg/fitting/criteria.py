@@ -34,13 +34,19 @@ class Criterion:
     @classmethod
     def checked(cls, name: Any, gamma: Any, sigma: Any) -> Criterion:
         """Check the arguments of `select`."""
-        if not isinstance(name, str) or name.lower() not in ("aic", "bic", "ebic"):
-            raise InputError(f'criterion must be "aic", "bic" or "ebic"; got {name!r}.')
-        name = name.upper()
+        if not isinstance(name, str) or name.lower() not in ("auto", "aic", "bic", "ebic"):
+            raise InputError(f'criterion must be "auto", "aic", "bic" or "ebic"; got {name!r}.')
+        name = "EBIC" if name.lower() == "auto" and gamma is not None else name.upper()
         if gamma is not None and name != "EBIC":
             raise InputError('gamma belongs to the extended BIC. Use criterion="ebic".')
         gamma = float(name == "EBIC") if gamma is None else as_number(gamma, "gamma")
         return cls(name, gamma, None if sigma is None else as_number(sigma, "sigma", positive=True))
+
+    def settled(self, n: int, p: int) -> Criterion:
+        """Return the criterion that "auto" stands for on n rows and p columns."""
+        if self.name != "AUTO":
+            return self
+        return Criterion("EBIC" if p > n else "BIC", float(p > n), self.sigma)
 
     def complexity(self, df: Floats, problem: Problem, n: int) -> Floats:
         """Return 2 df, or df log n + 2 gamma log C(p, df without the intercept's)."""
@@ -62,6 +68,7 @@ def select(
     """Score each point of a path, and choose the most penalized one of least score."""
     tracer, n = Tracer(spec, data, relax=relax), data.count
     problem = tracer.problem
+    criterion = criterion.settled(n, int(problem.movable.sum()))
     misfit = _misfit(problem, criterion.sigma)
     require_freedom(problem)
     solution, budgets = tracer.solve(grid)

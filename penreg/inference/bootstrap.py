@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -11,8 +11,9 @@ import numpy as np
 from penreg.arrays import Floats, Indices
 from penreg.data.checks import as_count, as_share
 from penreg.data.dataset import read_dataset
-from penreg.errors import InputError, UnsupportedError
+from penreg.errors import ConvergenceError, InputError, UnboundedError, UnsupportedError
 from penreg.fitting.grid import Target
+from penreg.fitting.relax import refit
 from penreg.fitting.tracer import Tracer
 from penreg.inference.estimates import Estimates
 from penreg.inference.refits import Draw, Refits
@@ -23,6 +24,7 @@ from penreg.results.fit import Fit
 from penreg.results.origin import origin_of
 from penreg.results.summary import Summary
 from penreg.runtime.parallel import choose_jobs
+from penreg.solution import Solution
 
 _SCHEMES = {
     "residual": "residuals, around the thresholded fit",
@@ -40,8 +42,9 @@ class Bootstrap(Estimates):
     estimate, standard_error
         The fit's coefficient, and the standard deviation of the resamples'.
     lower, upper
-        For "pairs", quantiles of the resamples' coefficients. Otherwise the estimate less the
-        quantiles of the resamples' errors, which undoes shrinkage and so may exclude the estimate.
+        For "pairs", quantiles of the resamples' coefficients, with one end moved out by the
+        shrinkage: from their median to the unpenalized refit. Otherwise the estimate less the
+        quantiles of the resamples' errors, which undoes shrinkage and may exclude the estimate.
     frequency
         The share of the resamples in which the coefficient is not zero.
     scheme
@@ -133,13 +136,39 @@ def bootstrap(
     )[0]
     tracer = Tracer(model, data, condense=False)
     grid = tracer.grid_at(target)
-    fit, problem = tracer.path(grid)[0], tracer.problem
+    solution, budgets = tracer.solve(grid)
+    fit, problem = tracer.as_path(solution, budgets, solution)[0], tracer.problem
     chosen, notes = _choose_scheme(scheme, fit, problem, target.by_budget)
     source = (
         Pairs(data) if chosen == "pairs" else Residuals.around(fit, problem, data, chosen == "wild")
     )
     results = Refits(model, grid, source, seed).run(draws, n_jobs, tracer.threads)
-    return _summarize(results, fit, source, level, problem.design.scale, chosen, notes)
+    found = _summarize(results, fit, source, level, problem.design.scale, chosen, notes)
+    if chosen == "pairs" and model.penalty is not None:
+        return _allow_for_shrinkage(found, problem, solution)
+    return found
+
+
+def _allow_for_shrinkage(found: Bootstrap, problem: Problem, solution: Solution) -> Bootstrap:
+    """Stretch each interval towards the unpenalized refit, as resampled rows share the shrinkage.
+
+    The other end stays, lest a column that was selected by chance seem to differ from 0.
+    """
+    try:
+        free = refit(problem, solution, 1.0, may_end=False)
+    except (UnboundedError, ConvergenceError):
+        note = "The intervals are for the shrunk coefficients, since there is no unpenalized refit."
+        return replace(found, _notes=[*found._notes, note])
+    shrinkage = np.zeros(len(found.estimate))
+    shrinkage[free.columns] = problem.unscale(free.columns, free.coefs, free.intercepts)[0][0]
+    shrinkage[found.frequency > 0] -= np.median(found._used_coefs, axis=0)
+    note = "The intervals are stretched by the shrinkage, but are too short for weak effects."
+    return replace(
+        found,
+        lower=found.lower + np.minimum(shrinkage, 0.0),
+        upper=found.upper + np.maximum(shrinkage, 0.0),
+        _notes=[*found._notes, note],
+    )
 
 
 def _choose_scheme(
@@ -155,8 +184,8 @@ def _choose_scheme(
     if scheme != "pairs":
         notes.append("The intervals undo the shrinkage, but are too short for weak effects.")
         notes.append("They do not allow for selection; to test a column, use selective_inference.")
-    elif not problem.spec.unpenalized:
-        notes.append("The intervals are for the shrunk coefficients, and are not consistent at 0.")
+    elif problem.spec.fixed is not None:
+        notes.append("The intervals do not allow for the fixed penalty's shrinkage.")
     return scheme, notes
 
 

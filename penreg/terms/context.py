@@ -66,7 +66,8 @@ class Context:
             selection = list(selection)
         items = selection if isinstance(selection, list | np.ndarray) else [selection]
         if not any(isinstance(item, str) for item in items):
-            return Schema(self.size).positions(selection, what)
+            holder = "X" if self.size == self.schema.size else "the enclosing .on()"
+            return Schema(self.size).positions(selection, what, holder)
         position = np.full(self.schema.size, -1)
         position[self.columns] = np.arange(self.size)
         found = position[self.schema.positions(selection, what)]

@@ -66,7 +66,8 @@ class ActiveSet(Engine):
     def load(self, squares: LeastSquares, start: Floats) -> kernels.State:
         """Bring the Gram matrix up to date with new columns, or with new row weights."""
         state, size = self._state, len(squares.block)
-        if size > _LARGEST_GRAM or np.count_nonzero(start) > max(2 * len(squares.weights), 250):
+        active = np.count_nonzero((start != 0) & (squares.lower < start) & (start < squares.upper))
+        if size > _LARGEST_GRAM or active > max(2 * len(squares.weights), 250):
             raise OutgrownError("the active set is too large for a Gram matrix")
         if squares.weights is not self._weights:
             self._weights, state.counts[:], state.places[:] = squares.weights, 0, 0
