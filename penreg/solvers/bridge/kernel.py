@@ -83,7 +83,7 @@ def _threshold(s: Squares, j: int, pull: float) -> float:
             break
         share = (stiffness * x + slope - size) / rate
         x *= 1 - share
-        if abs(share) <= 1e-8:
+        if abs(share) <= 1e-6:
             break
     free = x if pull > 0 else -x
     best = min(max(free, s.lower[j]), s.upper[j])
@@ -219,7 +219,7 @@ def _descend(s: Squares, rival: Floats, bar: float) -> float:
     for rounds in range(500):
         if value >= bar and _alike(s.coef, rival):
             return np.inf
-        for _ in range(3):
+        for _ in range(1 if rounds else 3):
             _sweep(s, False)
         moved, before = _sweep(s, True), value
         value = _objective(s)
