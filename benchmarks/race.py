@@ -34,7 +34,7 @@ class Effort:
     peers: int | None = None
 
 
-FULL = Effort(rounds=3, budget=1.0, first_cap=10.0, least_cap=1.0, target_cap=90.0)
+FULL = Effort(rounds=7, budget=1.0, first_cap=10.0, least_cap=1.0, target_cap=90.0)
 QUICK = Effort(
     rounds=2, budget=0.2, first_cap=2.0, least_cap=0.7, target_cap=0, quick=True, peers=3
 )

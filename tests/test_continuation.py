@@ -1,5 +1,7 @@
 """The two ways of reweighting, and the hand-over between them, against optimality in NumPy."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -93,3 +95,28 @@ def test_coefficients_held_at_a_bound_do_not_outgrow_the_gram_matrix():
     X, y = drawn("Cox", 40, 300)
     model = pr.Model(pr.Cox(), pr.L1(), constraints=[pr.Bounds(0.001)], solver="native")
     assert model.path(X, y, points=20).solver == "native (reweighted active set)"
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_wide_ridge_is_optimal_on_the_original_columns(family, intercept):
+    X, y = drawn(family, 30, 200)
+    X[:, 5], X[1] = 0.0, X[0]
+    penalty = pr.L2() + 3 * pr.L2().on(slice(50))
+    model = pr.Model(getattr(pr, family)(), penalty, intercept=intercept, standardize=False)
+    path = model.path(X, y, lams=[10, 1, 0.03])
+    assert path.solver.startswith("native")
+    for fit in [*path, *model.path(X, y, budgets=path.budgets)]:
+        pull = scores(family, y, fit.intercept + X @ fit.coef) @ X / len(y)
+        assert_allclose(pull, 2 * fit.lam * (1 + 3 * (np.arange(200) < 50)) * fit.coef, atol=1e-6)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_separation_is_found_without_a_matrix_of_columns_by_columns(family):
+    X, y = drawn(family, 12, 20_000)
+    tracemalloc.start()
+    with pytest.raises(pr.UnboundedError, match="separation"):
+        pr.Model(getattr(pr, family)(), pr.L1()).fit(X, y, lam=0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 0.1 * 8 * 20_000**2

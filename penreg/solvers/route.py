@@ -91,6 +91,10 @@ class Route:
     def _solve_in_order(self, targets: Floats, by_budget: bool, reach: float) -> Solution:
         """Solve with y cut off at `reach`, and again further out where a fit comes near the cut."""
         penalized = by_budget or targets[-1] > 0
+        if not penalized and self.problem.movable.sum() >= len(self.problem.y):
+            require_minimum(
+                self.problem, penalized=False
+            )  # So many columns nearly always separate.
         solution = self._ask(
             reach, lambda s: (s.constrained if by_budget else s.penalized)(targets), penalized
         )

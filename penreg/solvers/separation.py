@@ -41,32 +41,34 @@ def require_minimum(problem: Problem, *, penalized: bool, near: Solution | None 
         )
     if not loose.any():
         return
-    from scipy.linalg import null_space
+    from scipy import sparse
+    from scipy.linalg import null_space, orth
     from scipy.optimize import linprog
 
     columns = np.flatnonzero(free)
     norms = np.where(problem.design.norms > 0, problem.design.norms, 1.0)[columns]
     rows = problem.design.take(columns).dense() / norms[:, None]
     effects = margins @ np.vstack([rows, np.ones((int(problem.spec.intercept), rows.shape[1]))]).T
-    basis = np.eye(effects.shape[1])
-    if not loose.all():
-        basis = null_space(np.linalg.qr(effects[~loose], mode="r"), 1e-10)
-    for D, coupling in differences:
-        if basis.shape[1]:
-            moves = np.zeros((len(free), basis.shape[1]))
-            moves[columns] = basis[: len(columns)] / norms[:, None]
-            seen = coupling.view[:, None] * moves[coupling.columns]
-            sizes = abs(D) @ np.abs(seen).max(axis=1) + 1e-300
-            basis = basis @ null_space(D @ seen / sizes[:, None], 1e-13)
-    if basis.shape[1] == 0:
+    # The other margins must stay as they are: a move must be orthogonal to these rows.
+    held = orth(np.transpose(np.linalg.qr(effects[~loose], mode="r")), 1e-10).T
+    if len(held) == effects.shape[1]:
         return
+    basis = sparse.eye_array(effects.shape[1], format="csr")
+    for D, coupling in differences:
+        moves = np.zeros((len(free), basis.shape[1]))
+        moves[columns] = basis[: len(columns)].toarray() / norms[:, None]
+        seen = coupling.view[:, None] * moves[coupling.columns]
+        sizes = abs(D) @ np.abs(seen).max(axis=1) + 1e-300
+        basis = sparse.csr_array(basis @ null_space(D @ seen / sizes[:, None], 1e-13))
+        if basis.shape[1] == 0:
+            return
     widening, moves = effects[loose] @ basis, basis[: len(columns)]
-    signs = [
-        moves[np.isfinite(problem.lower[columns])],
-        -moves[np.isfinite(problem.upper[columns])],
-    ]
-    kept = np.vstack([widening, *signs])
-    found = linprog(-widening.sum(axis=0), A_ub=-kept, b_ub=np.zeros(len(kept)), bounds=(-1, 1))
+    up, down = (
+        np.flatnonzero(np.isfinite(edge[columns])) for edge in (problem.lower, problem.upper)
+    )
+    kept = sparse.vstack([sparse.csr_array(widening), moves[up], -moves[down]])
+    zeros = np.zeros(kept.shape[0]), np.zeros(len(held))
+    found = linprog(-widening.sum(axis=0), -kept, zeros[0], held @ basis, zeros[1], bounds=(-1, 1))
     if found.status == 0 and (widening @ found.x).max() > 1e-5:
         name = problem.schema.names[columns[np.argmax(np.abs(moves @ found.x))]]
         raise UnboundedError(

@@ -34,6 +34,8 @@ class ConjugateGradients(PointwiseEngine):
     def minimize(
         self, squares: LeastSquares, y: Floats, start: Floats, lam: float, accuracy: float
     ) -> Floats:
+        if not len(start):  # As when a refit has selected nothing.
+            return start
         block, weights = squares.block, squares.weights
         shrinkage = squares.fixed + squares.penalty.times(lam)
         ridge, null_loss = 2 * shrinkage.weights(2), float(y**2 @ weights) or 1.0

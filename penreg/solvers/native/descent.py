@@ -38,7 +38,7 @@ class Sweeper:
             sums = np.einsum("ij,ij->i", matrix, matrix)
         self._matrix, self._columns = Block(matrix, np.zeros(len(block))), kernels.Columns(*arrays)
         self.diagonal = np.maximum(sums - self._weight * block.shift**2, 1e-300)
-        self._terms = np.empty((8, len(block)))
+        self._terms = np.empty((kernels.SHIFT + 1, len(block)))
         self._terms[kernels.LOWER :] = squares.lower, squares.upper, self.diagonal, block.shift
 
     def aim(self, shrinkage: Shrinkage, y: Floats) -> None:
@@ -46,8 +46,7 @@ class Sweeper:
         self._shrinkage, self._y = shrinkage, y * self._roots
         self._q = q = float(next((q for q in shrinkage.powers if q not in (1, 2)), 1.5))
         l1, ridge, power = shrinkage.weights(1), 2 * shrinkage.weights(2), shrinkage.weights(q)
-        barrier = l1 + jump_threshold(power, self.diagonal + ridge, q) if q < 1 else l1
-        self._terms[: kernels.LOWER] = l1, ridge, power, barrier
+        self._terms[: kernels.LOWER] = l1, ridge, power
 
     def residual(self, coef: Floats) -> Floats:
         """Return the kernel's form of the residual."""
@@ -79,7 +78,7 @@ class Sweeper:
 
     def _crossed(self, order: Indices, products: Floats) -> Mask:
         """Tell which coefficients have passed a kink, from the products of old and new values."""
-        return (self._terms[kernels.BARRIER, order] > 0) & (products <= 0)
+        return (self._terms[kernels.L1, order] > 0) & (products <= 0)
 
     def extrapolate(self, order: Indices, history: Floats, coef: Floats, residual: Floats) -> None:
         """Move in place to the mixture of the sweeps whose moves cancel best, if that is lower."""
@@ -94,12 +93,6 @@ class Sweeper:
         left = self.residual(trial)
         if self.objective(trial, left) <= self.objective(coef, residual) * (1 + 1e-15):
             coef[:], residual[:] = trial, left
-
-
-def jump_threshold(weight: Floats, stiffness: Floats | float, q: float) -> Floats:
-    """Return the g at which the minimizer of stiffness b² / 2 - g b + weight |b|^q leaves 0."""
-    jump = (2 * weight * (1 - q) / stiffness) ** (1 / (2 - q))
-    return stiffness * jump * (2 - q) / (2 - 2 * q)
 
 
 class Descent(PointwiseEngine):

@@ -14,8 +14,8 @@ import numpy as np
 from penreg.arrays import Floats, Indices
 from penreg.runtime.jit import kernel, subkernel
 
-# Rows of `terms`. A coefficient stays at zero while the pull on it is within BARRIER.
-L1, RIDGE, POWER, BARRIER, LOWER, UPPER, DIAGONAL, SHIFT = range(8)
+# Rows of `terms`.
+L1, RIDGE, POWER, LOWER, UPPER, DIAGONAL, SHIFT = range(7)
 
 
 class Columns(NamedTuple):
@@ -27,26 +27,15 @@ class Columns(NamedTuple):
 
 
 @subkernel
-def _cost(x: float, pull: float, stiffness: float, l1: float, c: float, q: float) -> float:
-    return x * (stiffness * x / 2 - pull) + l1 * abs(x) + c * abs(x) ** q
-
-
-@subkernel
 def _bridge(size: float, stiffness: float, c: float, q: float) -> float:
-    """Return the largest x > 0 with stiffness x + c q x^(q - 1) = size, or 0 if there is none."""
-    x = size / stiffness
-    if q > 1:
-        x = min(x, (size / (c * q)) ** (1 / (q - 1)))
+    """Return the x >= 0 with stiffness x + c q x^(q - 1) = size, for q > 1."""
+    x = min(size / stiffness, (size / (c * q)) ** (1 / (q - 1)))
     for _ in range(100):
         if not x > 0:
             return 0.0
-        slope = c * q / np.sqrt(x) if q == 0.5 else c * q * x ** (q - 1)
+        slope = c * q * x ** (q - 1)
         total, rate = stiffness * x + slope, stiffness * x + (q - 1) * slope
-        if rate <= 0:
-            return 0.0
-        # Newton's method descends steadily in x for q < 1, and in log x for q > 1.
-        old = x
-        x *= 1 - (total - size) / rate if q < 1 else (size / total) ** (total / rate)
+        old, x = x, x * (size / total) ** (total / rate)  # Newton's method, in log x.
         if abs(x - old) <= 1e-9 * x:
             break
     return x
@@ -54,19 +43,13 @@ def _bridge(size: float, stiffness: float, c: float, q: float) -> float:
 
 @subkernel
 def _threshold(pull: float, terms: Floats, j: int, q: float) -> float:
-    """Return the global minimizer of the objective in b_j alone."""
-    l1, c, lower, upper = terms[L1, j], terms[POWER, j], terms[LOWER, j], terms[UPPER, j]
-    rest = min(max(0.0, lower), upper)
-    if abs(pull) <= terms[BARRIER, j] and rest == 0:
-        return 0.0
-    size, stiffness = max(abs(pull) - l1, 0.0), terms[DIAGONAL, j] + terms[RIDGE, j]
-    free = size / stiffness if c == 0 else _bridge(size, stiffness, c, q)
-    free = free if pull > 0 else -free
-    best = min(max(free, lower), upper)
-    if q < 1 and (best != free or rest != 0):
-        cheaper = _cost(rest, pull, stiffness, l1, c, q) <= _cost(best, pull, stiffness, l1, c, q)
-        return rest if cheaper else best
-    return best
+    """Return the minimizer of the objective in b_j alone."""
+    size, stiffness = abs(pull) - terms[L1, j], terms[DIAGONAL, j] + terms[RIDGE, j]
+    free, c = 0.0, terms[POWER, j]
+    if size > 0:
+        free = size / stiffness if c == 0 else _bridge(size, stiffness, c, q)
+        free = free if pull > 0 else -free
+    return min(max(free, terms[LOWER, j]), terms[UPPER, j])
 
 
 @kernel

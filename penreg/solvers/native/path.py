@@ -22,6 +22,7 @@ from penreg.solvers.native.dual_newton import DualNewton
 from penreg.solvers.native.engine import Engine
 from penreg.solvers.native.fitter import Fitted
 from penreg.solvers.native.lanczos import Lanczos
+from penreg.solvers.native.rotation import Rotation
 from penreg.solvers.native.scout import Sighting
 from penreg.solvers.native.spectral import Spectral
 from penreg.solvers.native.walker import Stretch, Walker
@@ -89,10 +90,20 @@ class NativePath(Solver):
 
     def _solve(self, targets: Floats, by_budget: bool, idle: int) -> Solution:
         """Solve at the targets, of which the first `idle` are met by the null solution."""
+        if self._rotated:
+            rotation, solver = self._rotated
+            return rotation.restore(solver._solve(targets, by_budget, idle))
         if not self.problem.penalty.shrinkage.support.any():
             once = self._trace(np.zeros(1), False, 0).take(np.zeros(len(targets), dtype=np.intp))
             return once if by_budget else replace(once, lams=targets)
         return self._trace(targets, by_budget, idle)
+
+    @cached_property
+    def _rotated(self) -> tuple[Rotation, NativePath] | None:
+        if not Rotation.suits(self.problem):
+            return None
+        rotation = Rotation(self.problem)
+        return rotation, NativePath(rotation.problem)
 
     @cached_property
     def _walker(self) -> Walker:
