@@ -4,6 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -120,3 +121,14 @@ def test_separation_is_found_without_a_matrix_of_columns_by_columns(family):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 0.1 * 8 * 20_000**2
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_offsets_of_very_uneven_size_do_not_stall_the_batches(seed):
+    rng = np.random.default_rng(seed)
+    X, y = drawn("Poisson", 60, 12, seed)
+    model = pr.Model(pr.Poisson(), pr.L1(), solver="native")
+    given = {"offset": 5 * rng.normal(size=60), "weights": 10 ** rng.uniform(-4, 2, 60)}
+    dense = model.path(X, y, points=8, **given)
+    sparse = model.path(scipy.sparse.csr_array(X), y, points=8, **given)
+    assert_allclose(sparse.objectives, dense.objectives, atol=2e-7 * abs(dense.losses[0]))

@@ -4,6 +4,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 import scipy.sparse
+import scipy.stats
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -129,3 +130,15 @@ def test_tuning_free_lad_lasso_finds_the_support_in_any_units(p):
     fit = model.fit(X, y, lam=1)
     assert np.flatnonzero(fit.coef).tolist() == [0, 1, 2]
     assert_allclose(model.fit(X, 1e6 * y, lam=1).coef, 1e6 * fit.coef, rtol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("n", "p", "share"), [(230, 400, 0.2), (600, 150, 0.2), (600, 150, 0.35), (2000, 100, 0.35)]
+)
+def test_delta_on_large_data_withstands_outliers_on_one_side(n, p, share):
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(n, p))
+    y = X[:, :5] @ [3, -2, 1.5, 2, -1] + rng.normal(size=n) + 15 * (np.arange(n) < share * n)
+    # The median absolute residual from the true coefficients, outliers included.
+    ideal = 1.345 * scipy.stats.norm.ppf(0.5 + 0.25 / (1 - share)) / scipy.stats.norm.ppf(0.75)
+    assert pr.Model(pr.Huber(), pr.L1()).fit(X, y, lam=0.3).delta == pytest.approx(ideal, rel=0.2)

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from penreg.arrays import Floats
+from penreg.arrays import Floats, Mask
 from penreg.data.dataset import Dataset
 from penreg.data.folds import split_rows
 from penreg.errors import UnboundedError
@@ -25,6 +25,7 @@ _GRID = np.split(0.8 ** np.arange(42), 7)
 _NORMAL_MAD = 0.6744897501960817
 _MOST_WORK_FOR_LAD = 1e7  # In n min(n, p)², which the simplex method's time follows.
 _FARTHEST_KEPT = 2.5  # In scales.
+_FIRST_TRUSTED = 0.6  # Of the rows.
 
 
 def _scale(sizes: Floats, weights: Floats) -> float:
@@ -83,24 +84,32 @@ class PilotFits(Pilot):
         return _scale(sizes[others], weights[others]) if len(others) else 0.0
 
     def _trimmed_scale(self, sizes: Floats, negligible: float) -> float:
-        """From the null fit's absolute residuals, refit on the nearby rows until it settles."""
-        data, rows = self._data, np.flatnonzero(self._data.weights)
-        scale, before = _scale(sizes, data.weights[rows]), np.inf
-        while negligible < scale < 0.9 * before:
-            near = sizes <= _FARTHEST_KEPT * scale
-            if near.mean() < 0.25:  # A few rows have most of the weight.
-                break
-            route = self._route(Squared(), data.keeping(rows[near]))
-            if near.sum() >= 1.5 * data.X.shape[1]:
-                solution = route.solve(np.zeros(1), by_budget=False)
-                sizes = np.abs(data.y[rows] - route.problem.predict_rows(data, rows, solution)[0])
-                # A fit narrows its own rows' residuals by the factor that it widens the others'.
-                factor = np.sqrt(1 - np.count_nonzero(solution.coefs) / near.sum())
-                sizes *= np.where(near, 1 / factor, factor)
-            else:
-                sizes = np.abs(data.y - self._tune(route)[1])[rows]
-            scale, before = _scale(sizes, data.weights[rows]), scale
+        """From the null fit's absolute residuals, refit on the nearest rows until it settles.
+
+        Only a bare majority is trusted at first, since outliers inflate the first scales.
+        """
+        weights = self._data.weights[self._data.weights > 0]
+        for trusted in (_FIRST_TRUSTED, 1.0):
+            scale, before = _scale(sizes, weights), np.inf
+            while negligible < scale < 0.93 * before:
+                near = sizes <= min(_FARTHEST_KEPT * scale, np.quantile(sizes, trusted))
+                if near.mean() < 0.25:  # A few rows have most of the weight.
+                    break
+                sizes = self._residuals_from(near)
+                scale, before = _scale(sizes, weights), scale
         return scale
+
+    def _residuals_from(self, near: Mask) -> Floats:
+        """Return every row's absolute residual from least squares on the `near` ones."""
+        data, rows = self._data, np.flatnonzero(self._data.weights)
+        route = self._route(Squared(), data.keeping(rows[near]))
+        if near.sum() < 1.5 * data.X.shape[1]:
+            return np.abs(data.y - self._tune(route)[1])[rows]
+        solution = route.solve(np.zeros(1), by_budget=False)
+        sizes = np.abs(data.y[rows] - route.problem.predict_rows(data, rows, solution)[0])
+        # A fit narrows its own rows' residuals by the factor that it widens the others'.
+        factor = np.sqrt(1 - np.count_nonzero(solution.coefs) / near.sum())
+        return sizes * np.where(near, 1 / factor, factor)
 
     def _route(self, loss: Loss, data: Dataset) -> Route:
         return Route(

@@ -18,7 +18,7 @@ from typing import Any
 from penreg.arrays import Floats
 
 #: Multiply-adds that are worth waking a thread for.
-WORTH_A_THREAD = 2_000_000
+WORTH_A_THREAD = 4_000_000
 #: Entries of an array that stay in cache along with a few others like it.
 CACHED_ENTRIES = 1 << 16
 

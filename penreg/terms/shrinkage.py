@@ -85,6 +85,12 @@ class Shrinkage:
         touched |= np.isin(other.groups, other.groups[shared])
         return bool((self.groups != other.groups)[touched].any())
 
+    def mates(self, columns: Indices) -> Mask:
+        """Return the coefficients that are in a group with any of `columns`."""
+        if self.groups is None:
+            return np.zeros(self.size, dtype=bool)
+        return np.isin(self.groups, self.groups[columns]) & (self.groups >= 0)
+
     def weights(self, q: float) -> Floats:
         """Return the weights of |b|^q."""
         return self.powers[q] if q in self.powers else np.zeros(self.size)

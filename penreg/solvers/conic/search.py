@@ -196,8 +196,8 @@ class Search:
 
     def _with_groups(self, columns: Indices) -> Indices:
         for placed in self.problem.penalties:
-            if (groups := placed.shrinkage.groups) is not None:
-                mates = np.isin(groups, groups[columns]) & (groups >= 0) & self.problem.movable
+            if placed.shrinkage.groups is not None:
+                mates = placed.shrinkage.mates(columns) & self.problem.movable
                 columns = np.union1d(columns, np.flatnonzero(mates))
         # A problem on most of the columns is no cheaper than the whole one.
         return self._everything if len(columns) > 0.6 * len(self._everything) else columns

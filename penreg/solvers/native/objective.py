@@ -68,7 +68,8 @@ class Objective:
         problem, squares = self.problem, self.working.squares
         x = bold.copy()
         x[:, :-2], x[:, -1] = np.clip(x[:, :-2], squares.lower, squares.upper), np.abs(x[:, -1])
-        new = self.visit(x, now.targets, leg, balance=problem.compilable)
+        tall = len(problem.y) > 10 * len(self.working)  # Then `mass` is about right at every point.
+        new = self.visit(x, now.targets, leg, balance=problem.compilable and tall)
         doubted = np.flatnonzero(~(new.errors < 0.5 * least))
         if not len(doubted):
             return new, True
@@ -144,7 +145,9 @@ class Objective:
             allowed = np.maximum(0.1 * share * typical, 1e-14 * noise) * unit / problem.eta_unit
             if self.working.complete:  # No outside column's margin has to cover the drift.
                 bulk = np.abs(coefs) @ self.norms + problem.eta_unit
-                allowed = np.maximum(allowed, 0.2 * leg.accuracy / bulk)
+                slopes = (np.abs(gradient) / self.norms.clip(1e-300)).max(axis=1, initial=0.0)
+                slack = bulk * slopes + np.sqrt(leg.accuracy * unit)
+                allowed = np.maximum(allowed, 0.2 * leg.accuracy * slopes / slack)
             errors = np.maximum(errors, np.abs(drift) / allowed)
         if leg.by_budget:
             over = squares.penalty.value(coefs) - targets

@@ -122,7 +122,7 @@ class NativePath(Solver):
             try:
                 return self._certify([resting, *legs], targets if by_budget else None, names)
             except ConvergenceError:
-                if not (legs and walker.next_engine()):
+                if not (legs and walker.try_harder()):
                     raise
 
     def _certify(self, legs: list[Stretch], budgets: Floats | None, names: list[str]) -> Solution:

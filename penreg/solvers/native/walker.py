@@ -66,6 +66,7 @@ class Walker:
     ) -> None:
         self.problem, self._engines = problem, engines
         self._summit, self._view = summit, view
+        self._fineness = 1.0
         self.working = WorkingSet(problem, summit.columns)
         self._fitter = _fitter_for(problem, next(engines)())
         self._rewind()
@@ -74,6 +75,16 @@ class Walker:
     def method(self) -> str:
         """The name of the method now in use."""
         return self._fitter.name
+
+    def try_harder(self) -> bool:
+        """After a gap that was too wide, aim finer or else change engine; tell if either is left.
+
+        Reweighting only estimates the gap, and too low where rows are fitted very badly.
+        """
+        if isinstance(self._fitter, Reweighting) and self._fineness == 1:
+            self._fineness = 1e-3
+            return True
+        return self.next_engine()
 
     def next_engine(self) -> bool:
         """Change to the next engine, and tell whether there was one."""
@@ -94,7 +105,7 @@ class Walker:
         curved = bool(problem.penalty.shrinkage.curved)
         tiny = 1e-5 * min(top, problem.balanced_lam) if curved else 1e-10 * top
         tiny = tiny if tiny < np.inf else 1e-10 * problem.balanced_lam
-        accuracy = 0.5 * problem.spec.tol * problem.loss_unit
+        accuracy = 0.5 * self._fineness * problem.spec.tol * problem.loss_unit
         legs, names, stride = [], [], self._fitter.stride
         while len(targets):
             stop_if_abandoned()

@@ -33,8 +33,7 @@ class WorkingSet:
         everything = p <= _FEW_COLUMNS or (p <= n <= 4 * _FEW_COLUMNS)
         # Without a Gram matrix to stand in for them, many rows make even a few columns costly.
         everything &= bool(problem.loss.quadratic) or n * p < _FEW_ENTRIES
-        total = problem.shrinkage(1.0)
-        self._groups = total.groups
+        self._total = total = problem.shrinkage(1.0)
         held = (
             (total.weights(1) + total.group_weights > 0)
             | (problem.lower == 0)
@@ -62,10 +61,10 @@ class WorkingSet:
 
     def _with_groups(self, columns: Indices) -> Indices:
         """Return the columns and the movable rest of their groups, each group together."""
-        groups = self._groups
+        groups = self._total.groups
         if groups is None:
             return columns
-        mates = np.isin(groups, groups[columns]) & (groups >= 0) & self.outside
+        mates = self._total.mates(columns) & self.outside
         columns = np.union1d(columns, np.flatnonzero(mates))
         return columns[np.argsort(groups[columns], kind="stable")]
 
