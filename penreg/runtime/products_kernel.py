@@ -24,9 +24,10 @@ def _inner(u: Four, x: Four) -> float:
 
 
 @subkernel
-def _four_rows(rows: Floats, first: int, stop: int, slab: slice) -> tuple[Floats, ...]:
-    """Return a slab of four rows from `first` on. The row before `stop` stands in for any after."""
-    b, c, d = min(first + 1, stop - 1), min(first + 2, stop - 1), min(first + 3, stop - 1)
+def _four_rows(rows: Floats, first: int, step: int, stop: int, slab: slice) -> tuple[Floats, ...]:
+    """Return a slab of four rows, `step` apart. The row before `stop` stands in for any after."""
+    last = stop - 1
+    b, c, d = min(first + step, last), min(first + 2 * step, last), min(first + 3 * step, last)
     return rows[first, slab], rows[b, slab], rows[c, slab], rows[d, slab]
 
 
@@ -41,12 +42,13 @@ def _four_entries(row: Floats, first: int) -> Four:
 @kernel
 def add_inner_products(vectors: Floats, rows: Floats, start: int, stop: int, out: Floats) -> None:
     """Add ``vectors @ rows.T`` to `out`, four vectors by four rows at a time."""
+    quarter = (stop - start + 3) // 4  # Four steady streams are fetched ahead; short hops are not.
     for entry in range(0, rows.shape[1], _SLAB):
         slab = slice(entry, entry + _SLAB)
-        for j in range(start, stop, 4):
-            a, b, c, d = _four_rows(rows, j, stop, slab)
+        for j in range(start, start + quarter):
+            a, b, c, d = _four_rows(rows, j, quarter, stop, slab)
             for k in range(0, len(vectors), 4):
-                s, t, u, v = _four_rows(vectors, k, len(vectors), slab)
+                s, t, u, v = _four_rows(vectors, k, 1, len(vectors), slab)
                 with_s = with_t = with_u = with_v = 0.0, 0.0, 0.0, 0.0
                 for i in range(len(a)):
                     x = a[i], b[i], c[i], d[i]
@@ -54,8 +56,8 @@ def add_inner_products(vectors: Floats, rows: Floats, start: int, stop: int, out
                     with_u, with_v = _plus(with_u, u[i], x), _plus(with_v, v[i], x)
                 for vector, sums in enumerate((with_s, with_t, with_u, with_v)):
                     for row in range(4):
-                        if k + vector < len(vectors) and j + row < stop:
-                            out[k + vector, j + row] += sums[row]
+                        if k + vector < len(vectors) and j + row * quarter < stop:
+                            out[k + vector, j + row * quarter] += sums[row]
 
 
 @kernel
@@ -64,8 +66,8 @@ def add_combinations(vectors: Floats, rows: Floats, start: int, stop: int, out: 
     for entry in range(start, stop, _SLAB):
         slab = slice(entry, min(entry + _SLAB, stop))
         for j in range(0, len(rows), 8):
-            a, b, c, d = _four_rows(rows, j, len(rows), slab)
-            e, f, g, h = _four_rows(rows, min(j + 4, len(rows) - 1), len(rows), slab)
+            a, b, c, d = _four_rows(rows, j, 1, len(rows), slab)
+            e, f, g, h = _four_rows(rows, min(j + 4, len(rows) - 1), 1, len(rows), slab)
             for k in range(0, len(vectors), 2):
                 first, s, t = (
                     out[k, slab],

@@ -15,7 +15,7 @@ from penreg.runtime.parallel import stop_if_abandoned
 from penreg.solvers.native import continuation_kernel as kernels
 from penreg.solvers.native.active_set import ActiveSet
 from penreg.solvers.native.engine import Engine, Leg
-from penreg.solvers.native.fitter import Fitted
+from penreg.solvers.native.fitter import Fitted, Fitter
 from penreg.solvers.native.pointwise import least_error
 from penreg.solvers.native.reweighting import Reweighting
 from penreg.solvers.native.working_set import WorkingSet
@@ -30,7 +30,7 @@ class Continuation(Reweighting):
     """See the module's description, and `continuation_kernel`."""
 
     engine: ActiveSet
-    stride = 0.5
+    stride = Fitter.stride
 
     def __init__(self, problem: Problem, engine: Engine) -> None:
         super().__init__(problem, engine)

@@ -39,7 +39,7 @@ class Fitter:
     """Squared loss, which an engine solves as it is: y and the columns are already centred."""
 
     #: The usual ratio of lambda at the end of a leg to lambda at its start.
-    stride = 0.65
+    stride = 0.5
 
     def __init__(self, problem: Problem, engine: Engine) -> None:
         self.problem, self.engine, self.name = problem, engine, engine.name
