@@ -82,7 +82,8 @@ class Proximal:
         if shrinkage.radius is None:
             return coef
         lengths = np.sqrt(shrinkage.group_sums(coef**2)) * self._stiffness
-        return coef * np.maximum(1 - self.sigma * shrinkage.radius / (lengths + 1e-300), 0.0) + 0.0
+        cut = self.sigma * shrinkage.radius
+        return coef * (1 - cut / (np.maximum(lengths, cut) + 1e-300)) + 0.0
 
     def root_jacobian(self, coef: Floats) -> RootJacobian:
         """Return J^(1/2), for J = (1 / sigma + h''(b))⁻¹ on the coefficients off every kink."""
