@@ -20,6 +20,7 @@ from penreg.fitting.matrix_freedom import (
     stands_alone,
     whole_rows,
 )
+from penreg.fitting.plain_freedom import plain_freedom
 from penreg.problem import Problem
 from penreg.runtime.threads import own_threads
 from penreg.solution import Solution
@@ -71,21 +72,24 @@ class Freedom:
     def along(self) -> Floats:
         """Return the degrees of freedom at each point, with the intercept's."""
         problem, solution = self._problem, self._solution
-        df = np.empty(len(solution))
         # Centring takes out the intercepts of stacked least squares, which are then held.
         held = (~problem.movable[problem.stated_size :]).sum()
-        block = problem.design.take(solution.columns)
         size = min(len(self._used), len(problem.y))
         if count := self._responses_apart:
             size = max(len(self._used) // count, min(count**2, len(self._used)) // 2)
         job = f"Counting the degrees of freedom of {len(self._used):,} columns"
         require_memory(8 * _SQUARES_HELD * size**2, job, "Use cv, or a larger min_ratio.")
-        for point, lam in enumerate(solution.lams):
+        with own_threads():
+            df = problem.spec.intercept + plain_freedom(problem, solution)
+        if not np.isnan(df).any():
+            return df
+        block = problem.design.take(solution.columns)
+        for point in np.flatnonzero(np.isnan(df)).tolist():
             coef = problem.all_coefs(solution, point)
             intercept = np.array(solution.intercepts[point])
             eta = problem.predictor(block, solution.coefs[point], intercept)
             with own_threads() if np.count_nonzero(coef) <= _FEW_COLUMNS else nullcontext():
-                df[point] = held + self._at(coef, float(lam), eta)
+                df[point] = held + self._at(coef, float(solution.lams[point]), eta)
         return df
 
     def _at(self, coef: Floats, lam: float, eta: Floats) -> float:

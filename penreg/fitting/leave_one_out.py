@@ -11,7 +11,7 @@ from penreg.data.dataset import Dataset
 from penreg.errors import InputError, UnsupportedError
 from penreg.fitting.edges import best_of
 from penreg.fitting.grid import Grid
-from penreg.fitting.leverage import sensitivities
+from penreg.fitting.leverage import only_l1_and_ridge, sensitivities
 from penreg.fitting.metrics import choose_metric
 from penreg.fitting.tracer import Tracer
 from penreg.problem import Problem, Specification
@@ -90,8 +90,7 @@ def _obstacle(problem: Problem) -> str | None:
         (problem.spec.penalty, problem.penalty),
         (problem.spec.fixed, problem.fixed),
     ):
-        others = any(weights.any() for q, weights in placed.shrinkage.curved.items() if q != 2)
-        if others or placed.couplings or placed.concave or placed.shrinkage.groups is not None:
+        if not only_l1_and_ridge(placed):
             return repr(term)
     return None
 

@@ -12,22 +12,23 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
 from penreg.data.block import Block
+from penreg.data.inverses import Inverses, in_order_of_entry, inverse_root
 from penreg.data.memory import require_memory
-from penreg.data.triangle import pivoted_root
 from penreg.problem import Problem
 from penreg.solution import Solution
+from penreg.terms.placed import PlacedPenalty
 
 # Others stand in for a column when they leave this share of its squared length.
 _DEPENDENT = 1e-10
 _DIRECTIONS_AT_ONCE = 64  # Each takes a dense vector of n entries.
+_ROWS_AT_ONCE = 1024  # Those of a dense X then stay in cache.
 _SQUARES_HELD = 4
 
 
 def sensitivities(problem: Problem, solution: Solution, curvatures: Floats) -> Floats:
     """Return q for each point, given C for each."""
-    moving, ridges = _moving(problem, solution)
-    used = np.flatnonzero(moving.any(axis=0))
-    used = used[np.argsort(moving[:, used].argmax(axis=0), kind="stable")]  # In order of entry.
+    moving, ridges = moving_columns(problem, solution)
+    used = in_order_of_entry(moving)
     block, moving, ridges = (
         problem.design.take(solution.columns[used]),
         moving[:, used],
@@ -40,10 +41,12 @@ def sensitivities(problem: Problem, solution: Solution, curvatures: Floats) -> F
     def centred(block: Block, curvature: Floats) -> Block:
         return block.centred(curvature) if problem.spec.intercept and curvature.any() else block
 
-    constant = bool(problem.loss.quadratic)
+    constant, multiples = bool(problem.loss.quadratic), _multiples(moving, ridges)
     if constant and not ridges.any():
         found = _by_updates(centred(block, curvatures[0]), curvatures[0], moving)
-    elif (multiples := _multiples(moving, ridges)) is None:
+    elif multiples is None and constant and len(used) <= len(problem.y):
+        found = _by_one_gram(centred(block, curvatures[0]), curvatures[0], moving, ridges)
+    elif multiples is None:
         found = np.empty(curvatures.shape)
         for point, (curvature, columns) in enumerate(zip(curvatures, moving, strict=True)):
             own, ridge = _narrowed(block.take(np.flatnonzero(columns)), ridges[point, columns])
@@ -59,7 +62,13 @@ def sensitivities(problem: Problem, solution: Solution, curvatures: Floats) -> F
     return found + problem.spec.intercept / np.where(totals > 0, totals, np.inf)
 
 
-def _moving(problem: Problem, solution: Solution) -> tuple[Mask, Floats]:
+def only_l1_and_ridge(placed: PlacedPenalty) -> bool:
+    """Tell whether a penalty is a sum of weighted absolute values and squares."""
+    others = any(weights.any() for q, weights in placed.shrinkage.curved.items() if q != 2)
+    return not (others or placed.couplings or placed.concave or placed.shrinkage.groups is not None)
+
+
+def moving_columns(problem: Problem, solution: Solution) -> tuple[Mask, Floats]:
     """Return, for each point, the columns at no kink or bound, and the diagonal of S."""
     columns, coefs, endless = solution.columns, solution.coefs, np.isinf(solution.lams)[:, None]
     shrinkage = problem.shrinkage(np.where(endless, 1.0, solution.lams[:, None]), columns)
@@ -85,6 +94,17 @@ def _at_one_point(block: Block, curvature: Floats, ridge: Floats) -> Floats:
     return _squares(block.take(kept), directions, np.ones(len(kept)))
 
 
+def _by_one_gram(block: Block, curvature: Floats, moving: Mask, ridges: Floats) -> Floats:
+    """Form Z'CZ once, where only S and the moving columns change."""
+    gram, found = block.gram(curvature), np.empty((len(moving), len(curvature)))
+    for point, on in enumerate(map(np.flatnonzero, moving)):
+        kept, root = _inverse_root(gram[on][:, on] + np.diag(ridges[point, on]))
+        directions = np.zeros((len(kept), len(block)))
+        directions[:, on[kept]] = root
+        found[point] = _squares(block, directions, np.ones(len(kept)))
+    return found
+
+
 def _by_spectrum(block: Block, curvature: Floats, ridge: Floats, multiples: Floats) -> Floats:
     """Use directions in which H + S is the identity and S is diagonal, which serve every t S."""
     kept, directions = _inverse_root(block.gram(curvature) + np.diag(ridge))
@@ -94,30 +114,9 @@ def _by_spectrum(block: Block, curvature: Floats, ridge: Floats, multiples: Floa
 
 
 def _by_updates(block: Block, curvature: Floats, moving: Mask) -> Floats:
-    """Sweep columns into and out of the inverse of Z'CZ, since few change from point to point."""
-    gram, inverse = block.gram(curvature), np.zeros((len(block), len(block)))
-    found, total = np.empty((len(moving), len(curvature))), np.zeros(len(curvature))
-    swept, seen = np.zeros(len(block), dtype=bool), 0
-
-    def update(directions: Floats, sign: float) -> None:
-        inverse[:seen, :seen] += sign * directions.T @ directions
-        total[:] += _squares(block.take(slice(seen)), directions, np.full(len(directions), sign))
-
-    for point, columns in enumerate(moving):
-        seen = max(seen, np.flatnonzero(columns).max(initial=-1) + 1)
-        if len(leaving := np.flatnonzero(swept & ~columns)):
-            kept, root = _inverse_root(inverse[np.ix_(leaving, leaving)])
-            update(root @ inverse[leaving[kept], :seen], -1.0)
-            inverse[leaving], inverse[:, leaving], swept[leaving] = 0.0, 0.0, False
-        if len(entering := np.flatnonzero(columns & ~swept)):
-            products = gram[entering, :seen]
-            residuals = -products @ inverse[:seen, :seen]  # As combinations of the columns.
-            residuals[np.arange(len(entering)), entering] = 1.0
-            kept, root = _inverse_root(residuals @ products.T, gram.diagonal()[entering])
-            update(root @ residuals[kept], 1.0)
-            swept[entering[kept]] = True
-        found[point] = total
-    return found
+    """Sum over the directions that columns add or take away, since few change at each point."""
+    gram = block.gram(curvature)
+    return _squares(block, *Inverses.of(gram, moving, _DEPENDENT * gram.diagonal()))
 
 
 def _narrowed(block: Block, ridge: Floats) -> tuple[Block, Floats]:
@@ -133,22 +132,19 @@ def _narrowed(block: Block, ridge: Floats) -> tuple[Block, Floats]:
     return Block(values, np.zeros(len(values))), (np.arange(len(values)) < rank).astype(float)
 
 
-def _inverse_root(matrix: Floats, squares: Floats | None = None) -> tuple[Indices, Floats]:
-    """Return independent columns of a Gram matrix, and D with D'D its inverse on them."""
-    from scipy.linalg.lapack import dtrtri
-
-    squares = matrix.diagonal() if squares is None else squares
-    lengths = np.sqrt(np.where(squares > 0, squares, 1.0))
-    kept, root = pivoted_root(matrix / np.outer(lengths, lengths), _DEPENDENT)
-    return kept, np.triu(dtrtri(root)[0]).T / lengths[kept] if len(kept) else root
+def _inverse_root(gram: Floats) -> tuple[Indices, Floats]:
+    return inverse_root(gram, _DEPENDENT * gram.diagonal())
 
 
 def _squares(block: Block, directions: Floats, factors: Floats) -> Floats:
     """Return Σ_k factors_k (Z d_k)² over the rows d_k of `directions`."""
-    total = np.zeros((*factors.shape[:-1], block.values.shape[1]))
+    count = block.values.shape[1]
+    total, step = np.zeros((*factors.shape[:-1], count)), count if block.sparse else _ROWS_AT_ONCE
     for start in range(0, len(directions), _DIRECTIONS_AT_ONCE):
         some = slice(start, start + _DIRECTIONS_AT_ONCE)
         used = slice(np.flatnonzero(directions[some].any(axis=0))[-1] + 1)  # Many are triangular.
-        moves = block.take(used).predict(directions[some, used])
-        total += factors[..., some] @ np.square(moves, out=moves)
+        for rows in (slice(first, first + step) for first in range(0, count, step)):
+            slab = Block(block.values[used, rows], block.shift[used])
+            moves = slab.predict(directions[some, used])
+            total[..., rows] += factors[..., some] @ np.square(moves, out=moves)
     return total

@@ -13,8 +13,10 @@ from penreg.data.checks import as_number
 from penreg.errors import InputError, UnboundedError, UnsupportedError
 from penreg.problem import Problem
 from penreg.results.relaxed import PARTIAL_RELAX
+from penreg.runtime.threads import CACHED_ENTRIES
 from penreg.solution import Solution
 from penreg.solvers.route import Route
+from penreg.solvers.supports import refits_by_newton
 from penreg.terms.matrix import SingularValues
 from penreg.terms.separable import Separable
 
@@ -50,19 +52,19 @@ def refit(
     they fit every row.
     """
     partly = partly and relax == 1
+    pieces, separated = refits_by_newton(problem, selection) if relax == 1 else ([], None)
+    solved = list(range(sum(map(len, pieces))))
     held = np.zeros(len(problem.lower), dtype=bool)
-    if partly:
+    if partly and len(solved) < len(selection):
         held[selection.columns] = _separating(problem, selection.columns)
     supports: dict[bytes, list[int]] = {}
-    for point in range(len(selection)):
+    for point in range(len(solved), len(selection)):
         coef = problem.all_coefs(selection, point)
         resting = np.where(at_rest(problem, coef), coef + 0.0, np.inf)[selection.columns]
         supports.setdefault(resting.tobytes(), []).append(point)
 
-    pieces: list[Solution] = []
-    solved: list[int] = []
-    end = len(selection)
-    unbounded: Mask | None = None  # The last columns found to have no refit.
+    end, cause = len(selection), None
+    unbounded = None if held.any() else separated  # The last columns found to have no refit.
     for points in supports.values():  # In order of first appearance.
         chosen = selection.take(np.array(points))
         kept = ~at_rest(problem, problem.all_coefs(chosen, 0))
@@ -119,15 +121,19 @@ def _separating(problem: Problem, columns: Indices) -> Mask:
         limited |= constraint.involves(len(limited))
     margins, loose = problem.loss.margins(problem.y)
     block = problem.design.take(columns)
-    for place in np.flatnonzero(~limited[columns]):
-        z, j = block.take(slice(place, place + 1)).dense()[0], columns[place]
+    step = max(CACHED_ENTRIES // len(problem.y), 1)
+    for some in (slice(first, first + step) for first in range(0, len(columns), step)):
+        z = block.take(some).dense().T
+        may_rise, may_fall = (
+            np.isinf(edge[columns[some]]) for edge in (problem.upper, problem.lower)
+        )
         # An intercept can leave the rows at either end of the column where they are.
-        moves = (z - z.min(), z - z.max()) if problem.spec.intercept else (z,)
+        moves = (z - z.min(axis=0), z - z.max(axis=0)) if problem.spec.intercept else (z,)
         for change in (margins @ move for move in moves):
-            rises = (change >= 0).all() and np.isinf(problem.upper[j])
-            falls = (change <= 0).all() and np.isinf(problem.lower[j])
-            found[place] |= (rises or falls) and change.any() and not change[~loose].any()
-    return found
+            widens, narrows = (change > 0).any(axis=0), (change < 0).any(axis=0)
+            allowed = np.where(widens, may_rise, may_fall) & ~change[~loose].any(axis=0)
+            found[some] |= (widens != narrows) & allowed
+    return found & ~limited[columns]
 
 
 def _holding(
