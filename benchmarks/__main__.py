@@ -65,12 +65,12 @@ def main() -> None:
     add("--quick", action="store_true", help="three peers at their defaults, with tight caps")
     add("--release", action="store_true", help="race against the last release, and no peer")
     add("--cpu-time", action="store_true", help="race on one core by processor time (Linux)")
-    add("--write", action="store_true", help="update results.json and docs/performance.md")
+    add("--write", action="store_true", help="update results.json and the manual's figures")
     add("--cap", type=float, metavar="SECONDS", help="run and tighten every peer for this long")
     add("--csv", type=Path, metavar="FILE", help="time path and CV on a file with a column y")
     options = parser.parse_args()
-    if options.write and (options.csv or options.cpu_time):
-        parser.error("--write keeps the suites' times on every core: drop --csv and --cpu-time")
+    if options.write and (options.csv or options.cpu_time or options.quick or options.release):
+        parser.error("--write keeps full races against the peers: drop the other options")
     if options.cpu_time:
         os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
         os.environ["BENCH_CPU_TIME"] = "1"
@@ -110,8 +110,7 @@ def main() -> None:
             )
             print(text, flush=True)
             if options.write:
-                section = "release" if options.release else "jobs"
-                keep(section, job.name, record | {"quick": effort.quick}, pool.versions, names)
+                keep(job.name, record, pool.versions, names)
     summary = release.mean_lines(records) if options.release else tables.family_lines(records)
     print(*summary, f"Done in {time.perf_counter() - start:.0f} s.", sep="\n")
     if options.write:

@@ -1,23 +1,29 @@
-"""Keep results in ``results.json``, and write them into the performance page and its chart."""
+"""Keep results in ``results.json``, and write the manual's figures from them."""
 
+import csv
 import json
 import platform
 import re
-from collections import Counter, defaultdict
 from pathlib import Path
 
 import penreg
-from benchmarks import release
+from benchmarks.chart import draw
 from benchmarks.environments import ROOT, cores
+from benchmarks.highlights import ROWS, Row
 from benchmarks.scoring import ratio
-from benchmarks.tables import markdown, number
+from benchmarks.tables import table
 
 RESULTS = ROOT / "benchmarks/results.json"
-PAGE = ROOT / "docs/performance.md"
-CHART = ROOT / "docs/figures/performance.png"
-SERIES = {
-    "defaults": ("fastest peer at its defaults", "#0072B2", "o"),
-    "accuracy": ("fastest peer at our accuracy", "#D55E00", "D"),
+README, PAGE = ROOT / "README.md", ROOT / "docs/performance.md"
+CHART, TIMES = ROOT / "docs/figures/performance.png", ROOT / "docs/times.csv"
+#: Ratios within this factor of 1 are ties, since they vary by more from run to run.
+TIE = 1.15
+#: The package behind each call that has another name.
+PACKAGES = {
+    r"cv\.glmnet.*": "glmnet",
+    r"(Lasso|lars_path|lasso_path|QuantileRegressor).*": "scikit-learn",
+    r"rq\..*": "quantreg",
+    r"(CVXPY|HiGHS), .*": r"\1",
 }
 
 
@@ -28,102 +34,109 @@ def hardware() -> str:
     return f"{processor}, {cores()} cores, {platform.system()}"
 
 
-def keep(
-    section: str, name: str, record: dict, versions: dict[str, dict], names: list[str]
-) -> None:
-    """Merge one job's record with those kept for the jobs in ``names``.
-
-    The section is ``"jobs"`` for a run against the peers, or ``"release"``.
-    """
+def keep(name: str, record: dict, versions: dict[str, dict], names: list[str]) -> None:
+    """Merge one job's record with those kept for the jobs in ``names``."""
     kept = json.loads(RESULTS.read_text())
-    kept[section][name] = record | {"penreg": penreg.__version__, "hardware": hardware()}
-    parts = [f'"versions": {json.dumps(kept.pop("versions") | versions)}']
-    for title, records in kept.items():
-        lines = [f"{json.dumps(n)}: {json.dumps(records[n])}" for n in names if n in records]
-        parts.append(f'"{title}": {{\n' + ",\n".join(lines) + "\n}")
+    jobs = kept["jobs"] | {name: record | {"penreg": penreg.__version__, "hardware": hardware()}}
+    lines = ",\n".join(f"{json.dumps(n)}: {json.dumps(jobs[n])}" for n in names if n in jobs)
+    head = f'{{"versions": {json.dumps(kept["versions"] | versions)},\n'
     draft = RESULTS.with_suffix(".tmp")  # So that an interruption cannot leave half a file.
-    draft.write_text("{" + ",\n".join(parts) + "}\n")
+    draft.write_text(f'{head}"jobs": {{\n{lines}\n}}}}\n')
     draft.replace(RESULTS)
 
 
 def publish() -> None:
-    """Write the kept results into the page and the chart."""
+    """Write the kept results into the README, the performance page, its chart and its data file."""
     kept = json.loads(RESULTS.read_text())
-    jobs, versions = kept["jobs"], kept["versions"]
-    page = PAGE.read_text()
-    against_release = [release.markdown(kept["release"]), *provenance(kept["release"])]
-    places = markdown(jobs) | {
-        "setting": setting(jobs, versions),
-        "release": "\n\n".join(against_release) if kept["release"] else "",
-    }
-    for place, text in places.items():
-        start, end = f"<!-- generated: {place} -->", "<!-- end -->"
-        before, found, rest = page.partition(start)
-        if not found:
-            raise SystemExit(f"{PAGE.relative_to(ROOT)} needs the lines {start} and {end}.")
-        page = f"{before}{start}\n{text}\n{end}{rest.partition(end)[2]}"
-    PAGE.write_text(page)
-    draw({name: job for name, job in jobs.items() if "entries" in job and ratio(job, "defaults")})
+    jobs = kept["jobs"]
+    rows = [row for row in ROWS if row.path in jobs]
+    fill(README, "speed", headlines([row for row in rows if row.in_readme], jobs))
+    fill(PAGE, "races", f"{races(rows, jobs)}\n\n{tally(jobs)}")
+    fill(PAGE, "setting", setting(jobs, kept["versions"]))
+    write_times(jobs)
+    draw(rows, jobs, CHART)
 
 
-def provenance(jobs: dict[str, dict]) -> list[str]:
-    """Say which version ran which jobs on which machine, since suites are updated one by one."""
-    sizes, runs = Counter(name.partition("/")[0] for name in jobs), defaultdict(list)
-    for name, job in jobs.items():
-        runs[job["penreg"], job["hardware"]].append(name)
-    lines = []
-    for (version, machine), names in runs.items():
-        counts = Counter(name.partition("/")[0] for name in names)
-        whole = [suite for suite in counts if counts[suite] == sizes[suite]]
-        patterns = [f"{suite}/*" for suite in whole]
-        patterns += [name for name in names if name.partition("/")[0] not in whole]
-        listed = ", ".join(f"`{pattern}`" for pattern in patterns) if len(runs) > 1 else "every job"
-        lines.append(f"- Measured with penreg {version} ({machine}): {listed}")
-    return lines
+def fill(page: Path, place: str, text: str) -> None:
+    """Replace what a page has between the two comments that mark a place."""
+    start, end = f"<!-- generated: {place} -->", "<!-- end -->"
+    before, found, rest = page.read_text(encoding="utf-8").partition(start)
+    if not found:
+        raise SystemExit(f"{page.relative_to(ROOT)} needs the lines {start} and {end}.")
+    page.write_text(f"{before}{start}\n\n{text}\n\n{end}{rest.partition(end)[2]}", encoding="utf-8")
+
+
+def two_digits(value: float) -> str:
+    return f"{float(f'{value:.2g}'):,g}"
+
+
+def package(call: str) -> str:
+    matches = ((re.fullmatch(pattern, call), name) for pattern, name in PACKAGES.items())
+    return next((match.expand(name) for match, name in matches if match), call)
+
+
+def in_words(record: dict | None) -> str:
+    """Say how penreg did against the fastest peer at its defaults."""
+    if record is None or (found := ratio(record, "defaults")) is None:
+        return ""
+    peer = package(found.rival["name"])
+    if found.value >= TIE:
+        return f"{'At least ' * found.bound}{two_digits(found.value)}× faster than {peer}"
+    if found.value > 1 / TIE:
+        return f"Level with {peer}"
+    return f"**{two_digits(1 / found.value)}× slower** than {peer}"
+
+
+def headlines(rows: list[Row], jobs: dict[str, dict]) -> str:
+    cells = [
+        [row.model, row.data, in_words(jobs[row.path]), in_words(jobs.get(row.cv))] for row in rows
+    ]
+    return table(["Model", "Rows × columns", "A path", "Ten-fold cross-validation"], cells)
+
+
+def races(rows: list[Row], jobs: dict[str, dict]) -> str:
+    cells = []
+    for row in rows:
+        record = jobs[row.path]
+        found, seconds = ratio(record, "defaults"), record["entries"][0]["seconds"]
+        gap = found.rival.get("gap") if found else None
+        error = "" if gap is None else "Exact" if gap <= 1e-7 else f"{gap:.0e}"
+        words = in_words(record), error, in_words(jobs.get(row.cv))
+        cells.append([row.model, row.data, f"{two_digits(seconds)} s", *words])
+    header = ["Model", "Rows × columns", "penreg's time", "A path", "The peer's gap"]
+    return table([*header, "Cross-validation"], cells)
+
+
+def tally(jobs: dict[str, dict]) -> str:
+    """Count wins and losses over every race, whether the table shows it or not."""
+    found = (ratio(record, "defaults") for record in jobs.values() if "entries" in record)
+    values = [each.value for each in found if each]
+    wins, losses = sum(v >= TIE for v in values), sum(v <= 1 / TIE for v in values)
+    return (
+        f"The table is a selection. Of all {len(values)} races against other packages, penreg is "
+        f"faster in {wins}, level in {len(values) - wins - losses} and slower in {losses}."
+    )
 
 
 def setting(jobs: dict[str, dict], versions: dict[str, dict]) -> str:
-    lines = ["- Command: `make bench`", *provenance(jobs)]
-    for environment, packages in versions.items():
-        listed = ", ".join(f"{name} {version}" for name, version in packages.items())
-        lines.append(f"- Environment `{environment}`: {listed}")
-    return "\n".join(lines)
+    runs = sorted({f"penreg {job['penreg']} ({job['hardware']})" for job in jobs.values()})
+    others = {name: number for each in versions.values() for name, number in each.items()}
+    listed = (f"{name} {number}" for name, number in (others | versions["penreg"]).items())
+    return (
+        f"`make bench` measured these figures with {' and '.join(runs)}, and {', '.join(listed)}."
+    )
 
 
-def draw(races: dict[str, dict]) -> None:
-    """One row to a race, with both speedups and the target on a logarithmic axis."""
-    from matplotlib.figure import Figure
-    from matplotlib.lines import Line2D
-
-    figure = Figure(figsize=(8.5, 1.7 + 0.23 * len(races)), layout="constrained")
-    ax = figure.subplots()
-    values = [1.0]
-    for row, record in enumerate(races.values()):
-        for against, (_, colour, marker) in reversed(SERIES.items()):
-            if found := ratio(record, against):
-                size = 7 if against == "accuracy" else 5.5
-                ax.plot(found.value, row, ">" if found.bound else marker, color=colour, ms=size)
-                values.append(found.value)
-        for target in record["targets"]:
-            if target["against"] in SERIES:
-                ax.plot(target["speedup"], row, "|", color=SERIES[target["against"]][1], ms=12)
-                values.append(target["speedup"])
-    limits = min(values) / 1.5, max(values) * 1.5
-    ticks = [step * 10.0**power for power in range(-3, 5) for step in (1, 2, 5)]
-    ax.set_xscale("log")
-    ax.set_xticks(ticks, [f"{number(tick)}×" for tick in ticks])
-    ax.minorticks_off()
-    ax.set_yticks(range(len(races)), list(races), fontsize=9)
-    ax.axvspan(limits[0], 1, color="#EEEEEE", zorder=0)
-    ax.set(xlim=limits, ylim=(len(races) - 0.4, -0.6))
-    ax.set_xlabel("Peer's time over penreg's (in the grey area, penreg is slower)")
-    ax.grid(color="#DDDDDD", linewidth=0.5)
-    ax.spines[["top", "right"]].set_visible(False)
-    keys = [*SERIES.values(), ("lower bound", "grey", ">"), ("target", "grey", "|")]
-    handles = [Line2D([], [], ls="", label=text, color=c, marker=m) for text, c, m in keys]
-    figure.legend(handles=handles, loc="outside upper center", ncols=4, frameon=False, fontsize=9)
-    CHART.parent.mkdir(exist_ok=True)
-    figure.savefig(CHART, dpi=120)
+def write_times(jobs: dict[str, dict]) -> None:
+    """Write a line for each contestant of each race. An unfinished one took longer than it says."""
+    with TIMES.open("w", encoding="utf-8", newline="") as file:
+        lines = csv.writer(file, lineterminator="\n")
+        lines.writerow(["job", "contestant", "setting", "seconds", "finished", "gap"])
+        for job, record in jobs.items():
+            for entry in record.get("entries", []):
+                if "seconds" in entry and not entry.get("skipped"):
+                    timing = entry["seconds"], entry["runs"] > 0, entry.get("gap")
+                    lines.writerow([job, entry["name"], entry.get("setting"), *timing])
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from benchmarks.environments import RELEASE_NAME, SOURCES, process_variables
 from benchmarks.job import Contestant, Probe, Race
 from benchmarks.process import fresh_python
-from benchmarks.tables import amount, outcome, shown, stressed, table
+from benchmarks.tables import amount, outcome, stressed
 
 #: The suites that time least squares with a plain L1 penalty.
 LASSO_SUITES = {"path", "cv", "fit", "constrained", "untuned", "memory"}
@@ -108,13 +108,3 @@ def mean_lines(records: dict[str, dict]) -> list[str]:
             f"Target {MEAN_LIMIT}: {stressed('met' if mean <= MEAN_LIMIT else 'missed')}."
         )
     return lines
-
-
-def markdown(records: dict[str, dict]) -> str:
-    header = ["Job", "Measure", "This version", RELEASE_NAME, "Ratio"]
-    rows = [
-        row.cells
-        for job, record in records.items()
-        for row in comparisons(shown(job, record), record)
-    ]
-    return "\n\n".join([*mean_lines(records), table(header, rows)])

@@ -1,4 +1,4 @@
-"""Results in words: for the terminal, and as Markdown tables."""
+"""Results in words, with the verdict on each target."""
 
 import statistics
 from collections import defaultdict
@@ -65,7 +65,7 @@ def target_text(record: dict, target: dict) -> str:
 
 
 def stressed(word: str) -> str:
-    return "**missed**" if word == "missed" else word
+    return "MISSED" if word == "missed" else word
 
 
 def amount(figure: dict) -> str:
@@ -117,30 +117,3 @@ def terminal(record: dict) -> str:
 def table(header: list[str], rows: list[list[str]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join("| " + " | ".join(c.replace("|", "\\|") for c in row) + " |" for row in lines)
-
-
-def shown(job: str, record: dict) -> str:
-    return f"{job} (`--quick`)" if record.get("quick") else job
-
-
-def markdown(records: dict[str, dict]) -> dict[str, str]:
-    """The tables of the performance page, by the name of their place in it."""
-    races, details, probes = [], [], []
-    for job, record in records.items():
-        name = shown(job, record)
-        if "error" in record:
-            probes.append([name, "", outcome(record), ""])
-        elif "figures" in record:
-            probes += [[name, *figure_cells(figure)] for figure in record["figures"]]
-        else:
-            ours, *others = record["entries"]
-            ratios = [speedup(record, against) for against in ("defaults", "accuracy")]
-            targets = "; ".join(target_text(record, target) for target in record["targets"])
-            races.append([name, outcome(ours), *ratios, targets])
-            details.append([name, "; ".join(f"{label(e)}: {outcome(e)}" for e in others)])
-    header = ["Job", "penreg (gap)", "Against defaults", "At our accuracy", "Target"]
-    return {
-        "races": "\n\n".join([table(header, races), *family_lines(records)]),
-        "probes": table(["Job", "Measure", "Value", "Target"], probes),
-        "details": table(["Job", "Time (gap)"], details),
-    }
