@@ -15,18 +15,34 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.registry import CPUDispatcher
 
+_STACK_SLOTS = 2**16  # Python rounds a block up to a power of 2, so about as many again are free.
+# Collect new objects in batches that still fit the processor's cache, and older ones never.
+_COLLECTOR_THRESHOLDS = 30_000, 2**30
+
+
+def with_roomy_stack(function: Callable[..., Any], *args: Any) -> Any:
+    """Call a function with room for all the frames below it in one block of memory.
+
+    CPython keeps frames in blocks of 16 kB, and gives a block back to the system as soon as it is
+    empty. A loop whose calls cross a block's end thus maps a new one each time round, which Numba's
+    deep recursions do 100,000 times for one solver. This frame asks for a far larger block.
+    """
+    return function(*args)
+
+
+with_roomy_stack.__code__ = with_roomy_stack.__code__.replace(co_stacksize=_STACK_SLOTS)
+
 
 class KernelCompiler(Compiler):
-    """Numba's usual passes, whose many small objects would keep the garbage collector busy."""
+    """Numba's usual passes, whose many calls and small objects would keep Python busy."""
 
     def compile_extra(self, func: Callable[..., Any]) -> Any:
-        collecting = gc.isenabled()
-        gc.disable()
+        thresholds = gc.get_threshold()
+        gc.set_threshold(*_COLLECTOR_THRESHOLDS)
         try:
-            return super().compile_extra(func)
+            return with_roomy_stack(super().compile_extra, func)
         finally:
-            if collecting:
-                gc.enable()
+            gc.set_threshold(*thresholds)
 
 
 class _LinkedOnly(JITCodeLibrary):

@@ -6,7 +6,7 @@ import numba
 import numpy as np
 import pytest
 
-from penreg.runtime.compiler import KernelCompiler
+from penreg.runtime.compiler import KernelCompiler, with_roomy_stack
 from penreg.runtime.jit import callback, subkernel
 
 
@@ -28,12 +28,28 @@ def test_a_subkernel_is_translated_once_for_all_constants_and_never_assembled():
 @pytest.mark.parametrize("collecting", [True, False])
 def test_the_garbage_collector_is_left_as_it_was_even_after_an_error(collecting):
     (gc.enable if collecting else gc.disable)()
+    thresholds = gc.get_threshold()
     try:
         with pytest.raises(numba.TypingError):
             numba.njit(lambda x: x.missing, pipeline_class=KernelCompiler)(1)
-        assert gc.isenabled() == collecting
+        assert (gc.isenabled(), gc.get_threshold()) == (collecting, thresholds)
     finally:
         gc.enable()
+
+
+def test_calls_at_any_depth_of_a_roomy_stack_ask_the_system_for_no_memory():
+    resource = pytest.importorskip("resource")
+    calls = 1000
+
+    def descend(depth):
+        if depth:
+            for _ in range(calls):
+                descend(0)
+            descend(depth - 1)
+
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    with_roomy_stack(descend, 500)  # Deep enough to cross the ends of a few ordinary blocks.
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before < calls
 
 
 def test_a_callback_is_compiled_only_when_asked_for_and_only_once():
