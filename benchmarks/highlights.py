@@ -54,3 +54,12 @@ ROWS = [
     Row("Debiased lasso, all intervals", "100 × 500", "inference/debiased-500"),
     Row("Stability selection, one run", "71 × 4,088", "inference/stability-genes"),
 ]
+
+#: A sentence for each of some probes, whose fields are that probe's figures in order.
+NEEDS = {
+    "memory/c-order": "Cross-validating a lasso on 200 × 500,000 adds {0} times the memory of X.",
+    "genotypes/memory": "The path on a 2 GB file of genotypes adds {0} GB to the file's own pages.",
+    "cluster/tall": "With Dask, cross-validating a lasso on 20,000,000 × 100 takes {0} s.",
+    "startup/compile": "The import and a lasso fit take {0} s the first time, as Numba compiles.",
+    "startup/first-fit": "In later runs, they take {0} s.",
+}

@@ -9,7 +9,7 @@ from pathlib import Path
 import penreg
 from benchmarks.chart import draw
 from benchmarks.environments import ROOT, cores
-from benchmarks.highlights import ROWS, Row
+from benchmarks.highlights import NEEDS, ROWS, Row
 from benchmarks.scoring import ratio
 from benchmarks.tables import table
 
@@ -52,6 +52,7 @@ def publish() -> None:
     rows = [row for row in ROWS if row.path in jobs]
     fill(README, "speed", headlines([row for row in rows if row.in_readme], jobs))
     fill(PAGE, "races", f"{races(rows, jobs)}\n\n{tally(jobs)}")
+    fill(PAGE, "needs", needs(jobs))
     fill(PAGE, "setting", setting(jobs, kept["versions"]))
     write_times(jobs)
     draw(rows, jobs, CHART)
@@ -107,6 +108,15 @@ def races(rows: list[Row], jobs: dict[str, dict]) -> str:
     return table([*header, "Cross-validation"], cells)
 
 
+def needs(jobs: dict[str, dict]) -> str:
+    """List some figures of the probes, in sentences."""
+    lines = []
+    for job, sentence in NEEDS.items():
+        if figures := jobs.get(job, {}).get("figures"):
+            lines.append("- " + sentence.format(*(two_digits(each["value"]) for each in figures)))
+    return "\n".join(lines)
+
+
 def tally(jobs: dict[str, dict]) -> str:
     """Count wins and losses over every race, whether the table shows it or not."""
     found = (ratio(record, "defaults") for record in jobs.values() if "entries" in record)
@@ -122,9 +132,7 @@ def setting(jobs: dict[str, dict], versions: dict[str, dict]) -> str:
     runs = sorted({f"penreg {job['penreg']} ({job['hardware']})" for job in jobs.values()})
     others = {name: number for each in versions.values() for name, number in each.items()}
     listed = (f"{name} {number}" for name, number in (others | versions["penreg"]).items())
-    return (
-        f"`make bench` measured these figures with {' and '.join(runs)}, and {', '.join(listed)}."
-    )
+    return f"`make bench` timed {' and '.join(runs)}. The other software was {', '.join(listed)}."
 
 
 def write_times(jobs: dict[str, dict]) -> None:
