@@ -99,6 +99,16 @@ class Design:
         """Whether X is sparse, with at most one entry in each row."""
         return self.sparse and np.bincount(self._matrix.indices, minlength=1).max() <= 1
 
+    def by_length(self, columns: Indices) -> Indices:
+        """Sort sparse columns by their numbers of entries.
+
+        A loop over short columns is twice as fast if the processor can foresee where each ends.
+        """
+        if not self.sparse:
+            return columns
+        starts = self._matrix.indptr
+        return columns[np.argsort(starts[columns + 1] - starts[columns], kind="stable")]
+
     def take(self, columns: Indices, rows: Indices | None = None) -> Block:
         """Copy out some columns of Z, on its own rows or on other rows of X."""
         centre, factor = self._centre[columns], self._factor[columns]

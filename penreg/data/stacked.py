@@ -64,6 +64,9 @@ class StackedDesign(Design):
         factors = self._factor.reshape(-1, self.count)
         return bool((factors == factors[:, :1]).all())
 
+    def by_length(self, columns: Indices) -> Indices:
+        return columns
+
     def take(self, columns: Indices, rows: Indices | None = None) -> Block:
         features, places = np.unique(columns // self.count, return_inverse=True)
         of_data = features[features < len(self._base.scale)]

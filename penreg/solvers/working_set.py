@@ -69,7 +69,7 @@ class WorkingSet:
             n = len(self.problem.base.rows) if isinstance(self.problem, StackedProblem) else n
             if _TALL * p < n and len(self) + len(columns) > p / 2:
                 columns = np.union1d(columns, np.flatnonzero(self.outside))
-            columns = self._with_groups(columns)
+            columns = self._with_groups(self.problem.design.by_length(columns))
             self.columns = np.concatenate([self.columns, columns])
             self.block = self.problem.design.extend(self.block, columns)
             self._update()

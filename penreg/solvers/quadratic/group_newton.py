@@ -107,7 +107,9 @@ class _GroupNewton(PointwiseEngine):
             terms=np.empty((system.TERM_ROWS, size)),
             work=np.zeros((system.WORK_ROWS, size)),
             maps=np.zeros((system.MAPS, 3, size)),
-            images=np.zeros((2, size if self.keeps_gram else len(squares.weights) + sparse)),
+            images=np.zeros(
+                (system.IMAGES, size if self.keeps_gram else len(squares.weights) + sparse)
+            ),
             places=np.tile(np.arange(size), (system.PLACE_ROWS, 1)),
             counts=np.zeros(system.COUNTS, dtype=np.intp),
         )

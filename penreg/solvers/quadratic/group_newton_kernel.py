@@ -55,6 +55,7 @@ from penreg.solvers.quadratic.group_system_kernel import (
     read_gradient,
     set_change,
 )
+from penreg.solvers.quadratic.sparse_system_kernel import find_sparse_step
 from penreg.solvers.quadratic.stopping import UNKINKED, allowed_violation
 
 SOLVED, WANTS_FACTOR, UNFINISHED = range(3)
@@ -282,7 +283,10 @@ def minimize(
         damping = _damping(state, null_loss) if state.sparse else JITTER
         unsettled = state.sparse and counts[CROSSING]
         most = _UNSETTLED_ITERATIONS if unsettled else factor_cost + _FRESH_ITERATIONS
-        iterations = find_step(state, factor, damping, share, most)
+        if state.sparse and len(state.edges) > len(coef):  # No group has two columns.
+            iterations = find_sparse_step(state, damping, share, most)
+        else:
+            iterations = find_step(state, factor, damping, share, most)
         counts[EXTRA_STEPS] += max(iterations - _FRESH_ITERATIONS, 0)
         counts[BLOCKED] = _line_search(state, coef)
     return UNFINISHED

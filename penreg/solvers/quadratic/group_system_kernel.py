@@ -41,8 +41,8 @@ STEP, ROUGH_STEP, DIRECTION, PRODUCT, SCALED, SUMS = range(7, WORK_ROWS := 13)
 # Entries of `maps`, each three rows (d, c, u) for the matrix diag(d) + c u u' in every group: h'',
 # its inverse when the factor was made, the correction since, and an inverse for newer columns.
 CURVATURE, OLD_INVERSE, CORRECTION, UNFACTORED = range(MAPS := 4)
-# Rows of `images`: that of b, and what a move adds to it.
-IMAGE, CHANGE = range(2)
+# Rows of `images`: that of b, what a move adds to it, and what a ROUGH_STEP would.
+IMAGE, CHANGE, ROUGH_CHANGE = range(IMAGES := 3)
 # Rows of `places`: the free columns, the factor's, all, room to work in, and each one's group.
 ACTIVE, FACTORED, EVERY, USED, GROUP = range(PLACE_ROWS := 5)
 # Entries of `counts`. The factor's age has cost EXTRA_STEPS; a kink cut a BLOCKED step short; and
