@@ -1,17 +1,18 @@
 """Look for cliffs: time a sample of models, calls and containers at five sizes.
 
-    python -m benchmarks.sweep [WORD ...] [--cap SECONDS] [--seed N]
+    python -m benchmarks.sweep [WORD ...] [--cap SECONDS] [--seed N] [--shrink TIMES] [--points N]
 
-Every pair of choices occurs in some case; words keep the cases that have them all. A cell gives CPU
-milliseconds and, after a slash, the rise in peak memory in MB. The cap is on the clock, and
-also applies to the fit that a call needs first. It needs Linux.
+Every pair of choices that penreg offers occurs in some case; words keep the cases that have them
+all. A cell gives CPU milliseconds and, after a slash, the rise in peak memory in MB. The cap is on
+CPU time, and also applies to the fit that a call needs first. It needs Linux.
 """
 
 import argparse
 import multiprocessing
 import re
+import resource
 import signal
-import time
+import sys
 from collections.abc import Callable
 from functools import partial
 from itertools import combinations, product
@@ -22,6 +23,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
 import penreg as pr
 from penreg import estimators
@@ -33,6 +35,13 @@ LOSSES = {
     "logistic": pr.Logistic(),
     "poisson": pr.Poisson(),
     "cox": pr.Cox(),
+    "root": pr.SquareRoot(),
+    "hinge": pr.Hinge(),
+    "gamma": pr.Gamma(),
+    "tweedie": pr.Tweedie(1.5),
+    "negbin": pr.NegativeBinomial(),
+    "multinomial": pr.Multinomial(),
+    "responses": pr.Squared(),
 }
 #: A model's other terms, given the number of features.
 PENALTIES: dict[str, Callable[[int], dict[str, Any]]] = {
@@ -46,12 +55,35 @@ PENALTIES: dict[str, Callable[[int], dict[str, Any]]] = {
     "groups": lambda p: {"penalty": pr.GroupL1(np.arange(p) // 5)},
     "bounded": lambda p: {"penalty": pr.L1(), "constraints": [pr.Bounds(-0.2, 0.5)]},
     "fused": lambda p: {"penalty": pr.Fused() + pr.L1()},
+    "slope": lambda p: {"penalty": pr.SLOPE()},
+    "scad": lambda p: {"penalty": pr.SCAD()},
+    "mcp": lambda p: {"penalty": pr.MCP()},
+    "multitask": lambda p: {"penalty": pr.MultiTaskL1()},
+    "nuclear": lambda p: {"penalty": pr.Nuclear()},
+    "zerosum": lambda p: {"penalty": pr.L1(), "constraints": [pr.Linear(np.ones((1, p)), 0, 0)]},
 }
-FORMS = "penalized", "constrained"
-CALLS = "fit", "path", "cv", "predict", "estimator"
+#: Each form's argument, and the attribute of a fit that gives it.
+FORMS = {
+    "penalized": ("lam", "lam"),
+    "constrained": ("budget", "budget"),
+    "max_loss": ("max_loss", "loss"),
+}
+CALLS = "fit", "path", "cv", "select", "predict", "estimator"
 CONTAINERS = "array", "sparse", "pandas", "polars"
 #: The small size, then two tall ones and two wide ones.
 SIZES = (100, 10), (5_000, 50), (50_000, 50), (100, 1_000), (100, 10_000)
+#: Losses with a matrix of coefficients, and how many columns it has.
+SEVERAL, COLUMNS = {"multinomial", "responses"}, 3
+#: A choice, and those that penreg does not offer with it.
+NOT_OFFERED = {
+    "scad": {"constrained", "max_loss"},
+    "mcp": {"constrained", "max_loss"},
+    "q=0.5": {"max_loss", "select"},
+    "zerosum": {"select"},
+    "multitask": set(LOSSES) - SEVERAL,
+    "nuclear": set(LOSSES) - SEVERAL,
+    "select": {"root", "hinge"},
+}
 
 
 class Case(NamedTuple):
@@ -65,6 +97,9 @@ class Case(NamedTuple):
 def covering(seed: int) -> list[Case]:
     """Greedily pick cases until every pair of choices has occurred."""
     every = [Case(*case) for case in product(LOSSES, PENALTIES, FORMS, CALLS, CONTAINERS)]
+    every = [
+        case for case in every if all(NOT_OFFERED.get(c, set()).isdisjoint(case) for c in case)
+    ]
     order = np.random.default_rng(seed).permutation(len(every))
     unseen = {every[i]: set(combinations(every[i], 2)) for i in order}
     cases = []
@@ -81,10 +116,18 @@ def simulate(case: Case, n: int, p: int) -> tuple[Any, np.ndarray]:
     if case.container == "sparse":
         X *= rng.random((n, p)) < 0.2
     eta = X[:, :5] @ [1, -1, 0.5, -0.5, 0.25] / X[:, :5].std()
+    mean = np.exp(eta / 2)
+    etas = np.outer(eta, np.linspace(-1, 1, COLUMNS))
     y = {
         "logistic": rng.logistic(eta) > 0,
-        "poisson": rng.poisson(np.exp(eta / 2)),
-        "cox": np.column_stack([rng.exponential(np.exp(-eta / 2)), rng.random(n) < 0.7]),
+        "hinge": rng.logistic(eta) > 0,
+        "poisson": rng.poisson(mean),
+        "negbin": rng.poisson(rng.gamma(2, mean / 2)),
+        "gamma": rng.gamma(2, mean / 2),
+        "tweedie": rng.gamma(rng.poisson(mean)),
+        "cox": np.column_stack([rng.exponential(1 / mean), rng.random(n) < 0.7]),
+        "multinomial": rng.gumbel(etas).argmax(axis=1),
+        "responses": rng.normal(etas),
     }.get(case.loss, eta + rng.standard_t(3, n))
     names, text = [f"x{j}" for j in range(p - 2)], rng.choice(["red", "green", "blue"], (2, n))
     if case.container == "sparse":
@@ -98,60 +141,73 @@ def simulate(case: Case, n: int, p: int) -> tuple[Any, np.ndarray]:
     return X, y
 
 
-def prepare(case: Case, n: int, p: int) -> Callable[[], Any]:
+def prepare(case: Case, n: int, p: int, points: int) -> Callable[[], Any]:
     """Return the call to time. A single fit is a fifth of the way down the automatic grid."""
     X, y = simulate(case, n, p)
     loss, features = LOSSES[case.loss], len(pr.Model(pr.Squared(), pr.L1()).feature_names(X))
     terms = PENALTIES[case.penalty](features)
-    model = pr.Model(loss, **terms)
-    grid = {"form": case.form, "points": 5 if case.penalty == "fused" else 100}
-    if case.call == "path":
-        return partial(model.path, X, y, **grid)
-    if case.call == "cv":
-        return partial(model.cv, X, y, folds=3, n_jobs=1, **grid)
-    fit = model.path(X, y, points=2, min_ratio=0.2)[1]
-    at = {"lam": fit.lam} if case.form == "penalized" else {"budget": fit.budget}
+    model, calls = (
+        pr.Model(loss, **terms),
+        {"path": {}, "select": {}, "cv": {"folds": 3, "n_jobs": 1}},
+    )
+    if case.call in calls:
+        grid: dict[str, Any] = {"form": case.form, "points": points}
+        if case.form == "max_loss":
+            null, last = model.path(X, y, points=2, min_ratio=0.2)
+            grid = {"max_losses": np.linspace(null.loss, last.loss, points)}
+        return partial(getattr(model, case.call), X, y, **grid, **calls[case.call])
+    fit = model.path(X, y, points=2, min_ratio=0.2)[-1]  # A concave path may end early.
+    argument, attribute = FORMS[case.form]
+    at = {argument: getattr(fit, attribute)}
     if case.call == "fit":
         return partial(model.fit, X, y, **at)
     if case.call == "predict":
         return partial(fit.predict, X[:1])
-    kind = estimators.PenalizedClassifier if y.dtype == bool else estimators.PenalizedRegressor
+    classes = case.loss in ("logistic", "hinge", "multinomial")
+    kind = estimators.PenalizedClassifier if classes else estimators.PenalizedRegressor
     return lambda: kind(loss, **terms, **at).fit(X, y).predict(X)
+
+
+def cpu_seconds() -> float:
+    """Unlike `time.process_time`, this stays finer than a tick while the cap's timer runs."""
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    return usage.ru_utime + usage.ru_stime
 
 
 def peak_megabytes() -> float:
     return int(re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
-def measure(case: Case, sizes: list[tuple[int, int]], cap: float, cells: Any) -> None:
-    """Put one cell for each size. The alarm ends this process at the cap."""
-    for place, size in enumerate([(30, 10), *sizes]):  # The first loads or compiles the kernels.
+def measure(case: Case, sizes: list[tuple[int, int]], options: Any, cells: Any) -> None:
+    """Put one cell for each size. The timer's signal ends this process at the cap."""
+    for size in sizes:
         try:
-            signal.setitimer(signal.ITIMER_REAL, cap if place else 120)
-            call = prepare(case, *size)
-            signal.setitimer(signal.ITIMER_REAL, cap if place else 120)
+            signal.setitimer(signal.ITIMER_PROF, options.cap)
+            call = prepare(case, *size, options.points)
+            signal.setitimer(signal.ITIMER_PROF, options.cap)
             Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.
-            memory, start = peak_megabytes(), time.process_time()
+            memory, start = peak_megabytes(), cpu_seconds()
             call()
-            cell = f"{1e3 * (time.process_time() - start):.1f}/{peak_megabytes() - memory:.0f}"
+            cell = f"{1e3 * (cpu_seconds() - start):.1f}/{peak_megabytes() - memory:.0f}"
         except pr.PenregError as error:
             cell = type(error).__name__
-        if place:
-            cells.put(cell)
+            print(*case, size, error, file=sys.stderr)
+        cells.put(cell)
 
 
-def row(case: Case, cap: float) -> list[str]:
+def row(case: Case, sizes: list[tuple[int, int]], options: Any) -> list[str]:
     """Return the case's cells. After one that reaches the cap, ten times its size is not tried."""
     context, found = multiprocessing.get_context("fork"), []
-    while len(found) < len(SIZES):
+    while len(found) < len(sizes):
         cells = context.SimpleQueue()
-        child = context.Process(target=measure, args=(case, SIZES[len(found) :], cap, cells))
+        child = context.Process(target=measure, args=(case, sizes[len(found) :], options, cells))
         child.start()
         child.join()
         while not cells.empty():
             found.append(cells.get())
         if child.exitcode:
-            found.append(f">{1e3 * cap:.0f}" if child.exitcode == -signal.SIGALRM else "crashed")
+            capped = child.exitcode == -signal.SIGPROF
+            found.append(f">{1e3 * options.cap:.0f}" if capped else "crashed")
             found += ["-"] * (len(found) in (2, 4))
     return found
 
@@ -161,13 +217,20 @@ def main() -> None:
     parser.add_argument("words", nargs="*")
     parser.add_argument("--cap", type=float, default=3.0)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--shrink", type=int, default=1, help="divides the long side of each size")
+    parser.add_argument("--points", type=int, default=100)
     options = parser.parse_args()
-    pr.Model(pr.Squared(), pr.L1()).fit(np.eye(3), np.arange(3), lam=0.1)  # Loads Numba for all.
-    print(" " * 48, *(f"{n} x {p}".rjust(14) for n, p in SIZES))
+    small, *large = SIZES
+    by = options.shrink
+    sizes = [small, *((n // by, p) if n > p else (n, p // by) for n, p in large)]
+    threadpool_limits(1)  # Idle BLAS threads would count as CPU time.
+    pr.precompile()  # Every case's process inherits the kernels, and CVXPY.
+    pr.Model(pr.Squared(), pr.L1(), solver="cvxpy").fit(np.eye(3), np.arange(3), lam=0.1)
+    print(" " * 52, *(f"{n} x {p}".rjust(16) for n, p in sizes), flush=True)
     for case in covering(options.seed):
         if set(options.words) <= set(case):
-            cells = (cell.rjust(14) for cell in row(case, options.cap))
-            print(" ".join(case).ljust(48), *cells, flush=True)
+            cells = (cell.rjust(16) for cell in row(case, sizes, options))
+            print(" ".join(case).ljust(52), *cells, flush=True)
 
 
 if __name__ == "__main__":
