@@ -7,6 +7,8 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from penreg.arrays import Floats, Mask
+from penreg.cached import cached_property
+from penreg.data.block import Block
 from penreg.errors import ConvergenceError
 from penreg.problem import Problem
 from penreg.solvers.iterates import Dual
@@ -37,11 +39,11 @@ class Rows(ABC):
     _fits_intercept = True
 
     def __init__(self, problem: Problem, working: WorkingSet, metric: Floats) -> None:
-        self.problem, n = problem, len(problem.y)
+        self.problem = problem
         self.intercept = int(problem.spec.intercept and self._fits_intercept)
-        self._columns = np.vstack([working.block.dense(), np.ones((self.intercept, n))])
+        self._working_block = working.block
         self._limits, self._sizes = np.empty((2, 0)), np.empty(0)
-        self._constraints = np.empty((len(self._columns), 0))
+        self._constraints = np.empty((len(working) + self.intercept, 0))
         if problem.linear_rows:
             A, lower, upper = problem.linear
             A = A[:, working.columns].toarray()
@@ -49,6 +51,11 @@ class Rows(ABC):
             self._sizes = np.where(sizes > 0, sizes, 1.0)
             self._limits = np.array([lower, upper]) / self._sizes
             self._constraints = np.pad(A.T / self._sizes, ((0, self.intercept), (0, 0)))
+
+    @cached_property
+    def _columns(self) -> Floats:
+        ones = np.ones((self.intercept, len(self.problem.y)))
+        return np.vstack([self._working_block.dense(), ones])
 
     @abstractmethod
     def begin(self, x: Floats, dual: Dual) -> State:
@@ -196,6 +203,13 @@ class FixedRows(Rows):
 class NewtonRows(Rows):
     """A smooth loss, by its quadratic model at each centre: ‖z - z̄‖² / 2 and a linear term."""
 
+    @cached_property
+    def _block(self) -> Block:
+        """The columns and any intercept. Those of several responses stay an operator."""
+        if self.intercept:
+            return Block(self._columns, np.zeros(len(self._columns)))
+        return self._working_block
+
     def begin(self, x: Floats, dual: Dual) -> State:
         return self._model_at(x, self._theta(x), None, self._scaled_prices(dual), fresh=True)
 
@@ -213,7 +227,7 @@ class NewtonRows(Rows):
             for _ in range(_MOST_HALVINGS):
                 x = new.x if share == 1 else old.x + share * move
                 theta = self._theta(x)
-                gradient_change = self.linear - self._columns @ theta / problem.loss_unit
+                gradient_change = self.linear - self._block.correlate(theta) / problem.loss_unit
                 if gradient_change @ move <= _TRUSTED * modelled or modelled < _NO_CURVE:
                     break
                 share /= 2
@@ -229,7 +243,7 @@ class NewtonRows(Rows):
         return LossProx(centre + u, np.full(len(u), 1 / sigma))
 
     def _eta(self, x: Floats) -> Floats:
-        return self.problem.offset + x @ self._columns
+        return self.problem.offset + self._block.predict(x)
 
     def _theta(self, x: Floats) -> Floats:
         return self.problem.dual(self._eta(x))
@@ -241,7 +255,7 @@ class NewtonRows(Rows):
         if fresh:
             root = self._hessian_root(self._eta(x))
             self.rows = self._stacked(root / np.sqrt(self.problem.loss_unit))
-        self.linear = self._columns @ theta / self.problem.loss_unit
+        self.linear = self._block.correlate(theta) / self.problem.loss_unit
         z, count = x @ self.rows, self.rows.shape[1] - len(prices)
         if held is not None:
             z[count:] = held
@@ -249,10 +263,10 @@ class NewtonRows(Rows):
 
     def _hessian_root(self, eta: Floats) -> Floats:
         """Return R' with R'R the mean loss's Hessian in x, and as few columns as is cheap."""
-        problem, columns = self.problem, self._columns
-        loss, y, weights = problem.loss, problem.y, problem.weights
-        if len(columns) < len(eta):
-            return _root(loss.hessian(y, eta, weights, columns))
+        loss, y, weights = self.problem.loss, self.problem.y, self.problem.weights
+        if len(self._block) < len(eta):
+            return _root(loss.gram(y, eta, weights, self._block))
+        columns = self._block.dense()
         if loss.joint:
             return columns @ _root(loss.hessian(y, eta, weights, np.eye(len(eta))))
         return columns * np.sqrt(weights * loss.curvature(y, eta))

@@ -12,7 +12,7 @@ from penreg.arrays import Floats
 from penreg.data.block import Block
 from penreg.errors import ConvergenceError
 from penreg.problem import Problem
-from penreg.solvers.method import Segment
+from penreg.solvers.method import OutgrownError, Segment
 from penreg.solvers.optimality import UNDERFLOW
 from penreg.solvers.quadratic.engine import MOST_WHITENED_ROWS, Engine, LeastSquares, Points
 from penreg.terms.loss_defaults import HESSIAN_ROUND_OFF
@@ -45,10 +45,7 @@ class QuadraticModel:
         self._root: Floats | None = None
         if loss.defines("hessian_product") and not engine.keeps_gram and rows <= MOST_WHITENED_ROWS:
             # With H = R R', the model is plain least squares on the whitened columns R'Z.
-            values, vectors = np.linalg.eigh(self.hessian_product(np.eye(rows)))
-            roots = np.sqrt(np.maximum(values, _LEAST_CURVATURE * values[-1]))
-            self._ones = np.ones(rows)
-            self._root, self._inverse_root = vectors * roots, vectors / roots
+            self._root, self._ones = _cholesky(self.hessian_product(np.eye(rows))), np.ones(rows)
 
     def hessian_product(self, directions: Floats) -> Floats:
         """Return the Hessian in eta times each direction, kept positive despite round-off."""
@@ -84,7 +81,10 @@ class QuadraticModel:
         some = slice(1 if self._engine.keeps_gram else None)
         theta = problem.dual(eta[some])
         if self._root is not None:
-            weights, responses = self._ones, self._block.predict(coefs) + theta @ self._inverse_root
+            from scipy.linalg import solve_triangular
+
+            whitened = solve_triangular(self._root, theta.T, lower=True, check_finite=False).T
+            weights, responses = self._ones, self._block.predict(coefs) + whitened
         else:
             weights, responses = self.weights, eta[some] - problem.offset + theta / self.weights
             responses -= (intercepts[some] + coefs[some] @ self._means)[:, None]
@@ -108,6 +108,15 @@ class QuadraticModel:
             problem = self._problem
             gram = partial(problem.loss.gram, problem.y, self._eta, problem.weights)
             self._block = _ExactHessianBlock(centred, gram)
+
+
+def _cholesky(hessian: Floats) -> Floats:
+    """Return a lower triangular root, with the least curvature added to the diagonal in place."""
+    hessian.flat[:: len(hessian) + 1] += _LEAST_CURVATURE * np.abs(hessian).sum(axis=1).max()
+    try:
+        return np.asarray(np.linalg.cholesky(hessian), dtype=float)
+    except np.linalg.LinAlgError:
+        raise OutgrownError("the loss's Hessian is singular to working precision") from None
 
 
 class _ExactHessianBlock(Block):

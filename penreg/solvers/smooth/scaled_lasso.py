@@ -36,8 +36,12 @@ class ScaledLasso(LeastSquaresMethod):
 
     @staticmethod
     def suits(problem: Problem) -> bool:
-        """Tell whether a `whole` loss is `SquareRoot` alone, with no fixed penalty to scale."""
-        return problem.loss.has_prox and not problem.fixed.support.any()
+        """Tell whether a `whole` loss is `SquareRoot` alone, with no fixed penalty to scale.
+
+        With as many free columns as rows, the fit interpolates at every lambda.
+        """
+        alone = problem.loss.has_prox and not problem.fixed.support.any()
+        return alone and problem.free.sum() < len(problem.y)
 
     def trace(
         self, working: WorkingSet, starts: Iterates, segment: Segment
