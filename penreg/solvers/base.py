@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Literal, Protocol
+from typing import Literal, Protocol, Self
 
 from penreg.arrays import Floats
 from penreg.errors import ConvergenceError, InfeasibleError, UnboundedError, UnsupportedError
@@ -69,6 +69,9 @@ class Solver(ABC):
             "are local, and their loss jumps along the path. Give lam, or take a point of path."
         )
 
+    def resume(self, earlier: Solver, lam: float) -> None:  # noqa: B027
+        """Prepare to solve at `lam` alone, from the last fit under other L1 weights."""
+
     def solve(self, targets: Floats, form: Form) -> Solution:
         """Solve in one form, at targets that run from the null fit to the unpenalized one."""
         if form == "max_loss":
@@ -89,6 +92,8 @@ class Routed(Protocol):
     def explain(self) -> SolverChoice: ...
 
     def lam_max(self) -> float: ...
+
+    def resume(self, earlier: Self, lam: float) -> None: ...
 
     def solve(self, targets: Floats, form: Form = "lam") -> Solution: ...
 

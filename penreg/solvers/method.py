@@ -133,5 +133,8 @@ class Method(ABC):
         """Return the columns that a smaller working set must keep, though they may be zero."""
         return np.empty(0, dtype=np.intp)
 
+    def resume(self, earlier: Self) -> None:  # noqa: B027
+        """Take over what a method has found on the same problem with other L1 weights."""
+
     def restart(self) -> None:  # noqa: B027
         """Forget whatever was computed from the working set's columns."""

@@ -80,6 +80,11 @@ class Route:
         ordered, places = np.unique(sign * targets, return_inverse=True)
         return self._solve_to_the_end(sign * ordered, form).take(places)
 
+    def resume(self, earlier: Route, lam: float) -> None:
+        """Prepare to solve at `lam` alone, from the last fit under other L1 weights."""
+        if not (self._basis or earlier._basis):
+            self._solver.resume(earlier._solver, lam)
+
     def while_finite(self, lams: Floats) -> Solution:
         """Solve at the lambdas above any at which the fit runs off to infinity."""
         try:

@@ -265,3 +265,15 @@ def test_a_users_attribute_named_q_does_not_make_a_power():
     penalties = (term.on([0, 1]) + pr.Lq(0.5).on([2, 3]) for term in (plain, named))
     first, second = (pr.Model(pr.Squared(), each).fit(X, y, lam=0.05) for each in penalties)
     assert np.allclose(first.coef, second.coef)
+
+
+@pytest.mark.parametrize("shape", [(30, 60), (900, 8)])
+@pytest.mark.parametrize("constraints", [[], [pr.Bounds(0)], [pr.Bounds(-0.3, 0.5)]], ids=repr)
+def test_fits_that_resume_from_the_last_match_lassos_solved_afresh(shape, constraints):
+    X, y = draw(3, *shape)
+    path = pr.Model(pr.Quantile(0.3), pr.MCP(), constraints=constraints).path(X, y, points=5)
+    for fit in path:
+        slopes = np.maximum(fit.lam - np.abs(fit.coef) / 3, 0)
+        afresh = pr.Model(pr.Quantile(0.3), pr.WeightedL1(slopes), constraints=constraints)
+        value = fit.loss + slopes @ np.abs(fit.coef)
+        assert value == pytest.approx(afresh.fit(X, y, lam=1).objective, abs=1e-6)

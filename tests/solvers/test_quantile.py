@@ -1,5 +1,6 @@
 """The native solvers for Absolute and Quantile, against HiGHS and hand-written CVXPY."""
 
+import tracemalloc
 from dataclasses import dataclass
 
 import cvxpy as cp
@@ -285,3 +286,17 @@ def test_a_native_method_that_falls_short_raises_or_gives_way_to_cvxpy(monkeypat
     fit = pr.Model(native.loss, pr.L2(), standardize=False).fit(case.X, case.y, lam=0.1)
     assert "clarabel" in fit.solver
     assert fit.objective == pytest.approx(clarabel("ridge", case.X, case.y, 0.1)[0], abs=1e-7)
+
+
+def test_a_tall_path_does_not_keep_a_full_dual_for_each_point():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40_000, 2))
+    y, model = X[:, 0] + rng.normal(size=len(X)), pr.Model(pr.Quantile(0.3), pr.L1())
+    model.path(X[:2000], y[:2000], points=3)  # Loads the kernels.
+    tracemalloc.start()
+    try:
+        path = model.path(X, y, points=200)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < len(path) * y.nbytes

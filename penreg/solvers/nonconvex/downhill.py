@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -25,6 +26,7 @@ class Downhill:
 
     def __init__(self, problem: Problem, route: Callable[[Problem], Routed]) -> None:
         self.problem, self.route = problem, route
+        self._last: Routed | None = None
 
     @cached_property
     def descent(self) -> Descent | None:
@@ -56,8 +58,15 @@ class Downhill:
     def _reweight(self, lams: Floats, point: Solution) -> Iterator[Solution]:
         for lam in lams:
             anchor = self.problem.all_coefs(point, -1)
-            point = settle(self.problem, self.route, anchor, float(lam), "lam")
+            point = settle(self.problem, partial(self._resumed, lam), anchor, float(lam), "lam")
             yield point
+
+    def _resumed(self, lam: float, convex: Problem) -> Routed:
+        """Route a weighted L1 problem so that it starts from the fit of the one before."""
+        earlier, self._last = self._last, self.route(convex)
+        if earlier:
+            self._last.resume(earlier, lam)
+        return self._last
 
     def _finite(self, pieces: Iterator[Solution], lams: Floats) -> Iterator[Solution]:
         """Yield the pieces, and raise at the first whose tangent's problem has no minimum."""

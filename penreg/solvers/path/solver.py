@@ -52,6 +52,23 @@ class ConvexSolver(Solver):
         solve_plain = partial(_solve_plain, self._method)
         self._ends = Ends(problem, self._frontier, solve_plain, _least_penalty)
         self._varies = bool(problem.penalty.support.any())
+        self._last: Iterates | None = None  # The last point returned.
+        self._resumed = False
+
+    def resume(self, earlier: Solver, lam: float) -> None:
+        problem, method = self.problem, self._method
+        if not (isinstance(earlier, ConvexSolver) and method.warm and earlier._last):
+            return
+        near = earlier._last.on(np.union1d(earlier._last.used, np.flatnonzero(problem.origin)))
+        lower, upper = problem.lower[near.columns], problem.upper[near.columns]
+        if (
+            type(method) is type(earlier._method)
+            and (near.coefs.clip(lower, upper) == near.coefs).all()
+        ):
+            method.resume(earlier._method)
+            near = replace(near, lams=np.array([lam * self._varies]))
+            self._driver = Driver(problem, method, self._later, near, near.gradients(problem)[0])
+            self._resumed = True
 
     def plan(self) -> tuple[str, str]:
         method = self._method
@@ -106,6 +123,8 @@ class ConvexSolver(Solver):
 
     def _known_null(self) -> Certified | None:
         """Return the null fit where it is cheap or already found, and holds for larger lambdas."""
+        if self._resumed:
+            return None
         ends = self._ends
         found = "first" in vars(ends)  # That is where a cached property keeps its value.
         if found and (ends.pinned or ends.least == ends.first.spent == 0):
@@ -256,6 +275,7 @@ class ConvexSolver(Solver):
         points = Iterates.join(problem, [piece.iterates for piece in pieces])
         if not (used := points.coefs.any(axis=0)).all():
             points = replace(points, columns=points.columns[used], coefs=points.coefs[:, used])
+        self._last = points.take(np.array([len(points) - 1]))
         opaque = any(dual.subgradient is not None for dual in points.duals or ())
         return Solution(
             points.columns,

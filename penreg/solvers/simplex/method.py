@@ -8,8 +8,9 @@ import numpy as np
 
 from penreg.arrays import Indices
 from penreg.problem import Problem
-from penreg.solvers.iterates import Dual, Iterates
-from penreg.solvers.method import Method, Segment
+from penreg.solvers.iterates import Iterates
+from penreg.solvers.method import MOST_POINTS, Method, Segment
+from penreg.solvers.simplex.dual import VertexDual
 from penreg.solvers.working_set import WorkingSet
 
 if TYPE_CHECKING:
@@ -21,6 +22,8 @@ _JITTER = 1e-10
 _WEAK = 1e-8
 # A pivot costs in proportion to the columns, and a restart little, so few may be idle.
 _IDLE_SHARE, _IDLE_COLUMNS = 0.5, 30
+# Each point of a segment takes several arrays with an entry for each row, so tall data get few.
+_SEGMENT_ENTRIES, _LEAST_SEGMENT = 400_000, 8
 
 
 class Simplex(Method):
@@ -65,8 +68,14 @@ class Simplex(Method):
     def idle_limit(self, active: int) -> float:
         return (1 + _IDLE_SHARE) * active + _IDLE_COLUMNS
 
+    def longest_segment(self, working: WorkingSet) -> int:
+        return min(max(_SEGMENT_ENTRIES // self._slopes.shape[1], _LEAST_SEGMENT), MOST_POINTS)
+
     def needed(self) -> Indices:
         return self._basis[0][self._basis[0] >= 0]
+
+    def resume(self, earlier: Simplex) -> None:
+        self._basis = earlier._basis  # A vertex is one whatever the costs are.
 
     def trace(
         self, working: WorkingSet, starts: Iterates, segment: Segment
@@ -90,8 +99,8 @@ class Simplex(Method):
         coefs = found.coefs[kept, : len(columns)] / self._norms[columns]
         coefs = np.clip(coefs, working.lower, working.upper)
         intercepts = found.coefs[kept, len(columns) :].sum(axis=1)
-        by_kink = found.thetas[kept].reshape(len(kept), -1, len(self.problem.y))
-        duals = [Dual(theta) for theta in by_kink.sum(axis=1)]
+        kinks = self._slopes.shape[1] // len(self.problem.y)
+        duals = [VertexDual(found.thetas[point], self._slopes, kinks) for point in kept]
         return Iterates(columns, coefs, intercepts, lams, duals), reached
 
     def next_starts(self, starts: Iterates, found: Iterates, good: int) -> Iterates:
