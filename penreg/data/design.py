@@ -192,14 +192,16 @@ class Design:
     def absent_levels(
         self, schema: Schema, columns: Indices, coefs: Floats
     ) -> Iterator[tuple[Indices, Floats]]:
-        """Yield each unpenalized factor's dummies for the levels that Z lacks, and their effect.
+        """Yield a factor's dummies for the levels that Z lacks, and their effect, unless it is 0.
 
         As for a new level at `predict`, that is the rows' average effect, Σ share_j b_j / scale_j,
-        for each row b of `coefs`.
+        for each row b of `coefs`. It applies where no penalty settles what "no effect" means: the
+        factor has none, or has two levels left, whose dummies can carry their difference alike.
         """
-        for dummies in map(schema.dummies.__getitem__, schema.unpenalized):
+        for name, dummies in schema.dummies.items():
             absent = dummies[(self.norms[dummies] == 0) & (np.round(self.mean[dummies]) == 0)]
-            if len(absent):
+            two_left = len(dummies) == len(schema.levels[name]) == len(absent) + 2
+            if len(absent) and (two_left or name in schema.unpenalized):
                 used = np.isin(columns, dummies)
                 own = columns[used]
                 shares = self.take(own).correlate(self.weights[None])[0]

@@ -53,3 +53,13 @@ def test_condensed_folds(intercept, lazy):
     given = dd.from_pandas(frame, npartitions=2) if lazy else frame
     expected = refitted_errors(model, frame, 0.05)
     assert_allclose(fold_errors(model, given, 0.05)[:, 0], expected, rtol=1e-7)
+
+
+@pytest.mark.parametrize("lazy", [False, True], ids=["memory", "dask"])
+@pytest.mark.parametrize("loss", [pr.Squared(), pr.Poisson()], ids=repr)
+def test_a_fold_with_two_levels_left_does_not_depend_on_which_has_the_effect(loss, lazy):
+    frame, model = towns(90), pr.Model(loss, pr.L1(), tol=1e-11)
+    frame = frame.replace({"town": {"York": "Rye", "Hove": "Rye"}})
+    given = dd.from_pandas(frame, npartitions=2) if lazy else frame
+    expected = refitted_errors(model, frame, 0.05)
+    assert_allclose(fold_errors(model, given, 0.05)[:, 0], expected, rtol=1e-5)
