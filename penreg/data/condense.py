@@ -17,6 +17,8 @@ from penreg.data.triangle import round_off, triangle
 from penreg.errors import InputError
 from penreg.runtime.parallel import run_tasks, stop_if_abandoned
 
+#: Wider Dask data are not condensed, since a fold's cross-products would take over 200 MB.
+MOST_COLUMNS = 5000
 _ENTRIES_AT_ONCE = 1 << 18  # A slab of rows that stays in cache between centring and the product.
 _SPARSE_ROWS_AT_ONCE = 1 << 16  # Their residuals are dense.
 _PARTS = 4

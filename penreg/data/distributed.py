@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -18,13 +19,12 @@ from penreg.data.dataset import Dataset, require_aligned
 from penreg.data.folds import split_rows
 from penreg.data.frames import Levels, Table, is_frame, is_whole_number
 from penreg.data.partitions import Partitions, has_index, reduced
+from penreg.data.responses import listed_columns, read_offsets, read_responses, response_names
 from penreg.data.schema import Schema
 from penreg.data.sheets import refuse_totals
 from penreg.errors import InputError
 from penreg.runtime.parallel import quiet_about_large_graphs
 
-#: Wider data are not condensed, since a fold's cross-products would take over 200 MB.
-MOST_COLUMNS = 5000
 _ROWS_SAMPLED = 1000  # These show the columns' kinds, if the first block is empty.
 ALIGN = (
     "Make {what} a column of X, or give them the same index in the same order. Note that "
@@ -33,19 +33,27 @@ ALIGN = (
 
 #: The cross-products of each fold's rows, by the fold's label.
 ByFold = dict[Any, CrossProducts]
+#: Reads a block's y, of one response or several.
+read_numbers = partial(read_responses, kind="numbers")
 
 
-def describe(X: Any, given: dict[str, Any], drop_first: bool) -> tuple[Schema, dict[str, Any]]:
-    """Return X's features, and what is `given` with a column's name in place of y's label.
+def describe(X: Any, given: dict[str, Any], drop_first: bool) -> tuple[Any, Schema, dict[str, Any]]:
+    """Return X, its features, and what is `given` with a column's name in place of y's label.
 
     `given` has y, weights, offset, folds and groups: Dask or in-memory vectors, or column names.
+    Columns that y lists as several responses are taken out of X.
     """
-    given = given | {"y": _response(X, given["y"])}
+    y = given["y"]
+    if is_frame(X) and isinstance(y, list | tuple) and len(y) < len(X.columns):
+        listed = listed_columns(Table(X._meta), y, "y")
+        if labels := [Partitions(X).column(name, "y").name for name in listed]:
+            X, y = X.drop(columns=labels), X[labels]
+    given = given | {"y": _response(X, y)}
     if is_frame(X):
-        return _read_schema(Partitions(X), given, drop_first), given
+        return X, _read_schema(Partitions(X), given, drop_first), given
     if X.ndim not in (1, 2):
         raise InputError(f"X must be a table of rows by columns, not of shape {X.shape}.")
-    return Schema(X.shape[1] if X.ndim == 2 else 1), given
+    return X, Schema(X.shape[1] if X.ndim == 2 else 1), given
 
 
 def read_distributed(
@@ -80,6 +88,7 @@ def read_distributed(
     nothing = np.empty(0)
     offset = None if given["offset"] is None else nothing
     like = Dataset(np.empty((0, schema.size)), nothing, nothing, offset, schema)
+    like = replace(like, responses=response_names(given["y"]))
     products = [by_fold[label] for label in sorted(by_fold)]
     if schema.levels:
         condensed = pool(products).as_rows(like, intercept=False)
@@ -220,9 +229,10 @@ def _read_block(
     schema: Schema, X: Any, y: Any, weights: Any, offset: Any, folds: Any
 ) -> tuple[Dataset, np.ndarray]:
     weights = _block_weights(X, weights)
-    offset = None if offset is None else block_vector(X, offset, "offset")
-    matrix = encode_block(schema, X, weights > 0)
-    data = Dataset(matrix, block_vector(X, y, "y"), weights, offset, schema)
+    y, _, responses = block_vector(X, y, "y", read_numbers)
+    read = partial(read_offsets, responses=responses) if responses else as_vector
+    offset = None if offset is None else block_vector(X, offset, "offset", read)
+    data = Dataset(encode_block(schema, X, weights > 0), y, weights, offset, schema)
     return data, block_vector(X, 0 if folds is None else folds, "folds", as_labels)
 
 

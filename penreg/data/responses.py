@@ -54,6 +54,13 @@ def read_responses(values: Any, name: str, rows: int, kind: Response) -> Respons
     return Responses(np.column_stack([y for y, _ in read]), read[0][1], tuple(columns))
 
 
+def response_names(y: Any) -> tuple[Any, ...]:
+    """Return the names of y's columns if it has several, without computing a Dask y."""
+    like = getattr(y, "_meta", y) if is_frame(y) else np.empty((2, *np.shape(y)[1:]))
+    names = tuple(_columns(like, "y"))
+    return names if len(names) > 1 else ()
+
+
 def read_offsets(values: Any, name: str, rows: int, responses: tuple[Any, ...]) -> Floats:
     """Return rows x responses of offsets, from a column for each response or from one for all."""
     count = len(responses)

@@ -90,10 +90,11 @@ class Tiles:
     def __getitem__(self, where: tuple[slice, Indices]) -> Floats:
         return np.column_stack(list(self.fetch(where[1])))[where[0]]
 
-    def beside(self, vectors: Floats) -> list[Any]:
-        """Leave each tile's part of some vectors with the workers, for many passes to use."""
+    def beside(self, part_of: Callable[[slice], Any]) -> list[Any]:
+        """Leave with the workers what goes with each tile's span of rows, for many passes."""
+        parts = (dask.delayed(part_of(span), traverse=False) for span in self._rows)
         with quiet_about_large_graphs():
-            return list(dask.persist(*(dask.delayed(vectors[:, span]) for span in self._rows)))
+            return list(dask.persist(*parts))
 
     def reduce(
         self, function: Callable[..., Any], merge: Callable[..., Any], parts: list[Any]

@@ -12,9 +12,9 @@ import numpy as np
 
 from penreg.arrays import Mask, Matrix
 from penreg.data.checks import as_matrix, is_dask, is_sparse, require_finite
-from penreg.data.condense import is_tall
+from penreg.data.condense import MOST_COLUMNS, is_tall
 from penreg.data.dataset import Dataset, read_dataset, require_aligned
-from penreg.data.distributed import ALIGN, MOST_COLUMNS, block_vector, encode_block, in_block
+from penreg.data.distributed import ALIGN, block_vector, encode_block, in_block, read_numbers
 from penreg.data.frames import Table, is_frame, is_pandas
 from penreg.data.partitions import Partitions, array_blocks, has_index, spans
 from penreg.data.response import Response
@@ -45,8 +45,7 @@ def read_tiled(
         raise InputError("X has no rows.")
     usual = {what: given.pop(what) for what in ("y", "weights", "offset")}
     stand_in = np.zeros((rows, 1))
-    caller = None if schema.size > MOST_COLUMNS else "a fit to tall Dask data"
-    data, labels = read_dataset(stand_in, **usual, labels=given, response=response, caller=caller)
+    data, labels = read_dataset(stand_in, **usual, labels=given, response=response, caller=None)
     if is_frame(X):
         kept = (data.weights[start:stop] > 0 for start, stop in spans(heights))
         parts = enumerate(zip(blocks.tasks, marks, kept, strict=True))
@@ -149,6 +148,6 @@ def _block_vectors(
         vectors = {w: v if is_pandas(v) else table.series(v, w) for w, v in vectors.items()}
         kept = block_vector(X, vectors.get("weights", 1.0), "weights") > 0
         if last and kept[-1]:
-            y = block_vector(X, vectors["y"], "y")
+            y = block_vector(X, vectors["y"], "y", read_numbers).values
             refuse_totals(table, encode_block(last, X, kept), last.numeric, y)
     return len(X), _mark(X), {what: values.copy() for what, values in vectors.items()}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from penreg.data.checks import is_dask
-from penreg.data.condense import CrossProducts, is_tall, pool
+from penreg.data.condense import MOST_COLUMNS, CrossProducts, is_tall, pool
 from penreg.data.dataset import Dataset, read_dataset
 from penreg.data.folds import as_folds, split_rows
 from penreg.data.frames import is_frame
@@ -19,10 +19,9 @@ from penreg.fitting.folds import CondensedFolds, Folds, LazyFolds, choose_folds
 from penreg.fitting.metrics import choose_metric
 from penreg.fitting.pilot import strata_of
 from penreg.problem import Specification
-from penreg.solvers.reweighted import NOT_CONVEX
+from penreg.terms.authorship import is_users
 from penreg.terms.loss import Loss
 from penreg.terms.losses import Squared
-from penreg.terms.penalties import Lq
 from penreg.terms.square_root import SquareRoot
 
 
@@ -30,7 +29,7 @@ def read(spec: Specification, X: Any, y: Any, weights: Any, offset: Any) -> Data
     """Return the data of a fit or a path."""
     given = {"y": y, "weights": weights, "offset": offset}
     if is_dask(X):
-        schema, given = _describe(spec, X, given)
+        X, schema, given = _describe(spec, X, given)
         if not _is_condensed_once(spec, schema.size):
             return _read_tiled(spec, X, schema, given)[0]
         if condensed := _condense(X, schema, given, 0):
@@ -49,7 +48,7 @@ def read_folds(spec: Specification, X: Any, given: dict[str, Any], seed: int, me
                 f'With tall Dask data and {spec.loss!r}, metric must be "mse" or "loss". For '
                 "others, call .compute() on X."
             )
-        schema, given = _describe(spec, X, given)
+        X, schema, given = _describe(spec, X, given)
         tiled = not _is_condensed_once(spec, schema.size)
         if not tiled:
             if condensed := _condense(X, schema, given, seed):
@@ -90,7 +89,7 @@ def read_rows(
 def require_suited(spec: Specification, X: Any) -> None:
     """Refuse, before any pass, a model that can't be fitted to a Dask X."""
     repeated = is_dask(X) and not _is_condensed_once(spec, _width(X))
-    if repeated and (reason := _refusal(spec, _width(X))):
+    if repeated and (reason := _refusal(spec)):
         raise UnsupportedError(f"{reason} Call .compute() on X, or on a sample of it.")
 
 
@@ -99,33 +98,29 @@ def needs_only_cross_products(spec: Specification) -> bool:
     return (replace(spec, loss=Squared()) if _is_least_squares(spec.loss) else spec).condensable
 
 
-def _describe(spec: Specification, X: Any, given: dict[str, Any]) -> tuple[Schema, dict[str, Any]]:
+def _describe(
+    spec: Specification, X: Any, given: dict[str, Any]
+) -> tuple[Any, Schema, dict[str, Any]]:
     from penreg.data.distributed import describe
 
     require_suited(spec, X)
     return describe(X, given, spec.unpenalized)
 
 
-def _refusal(spec: Specification, width: int) -> str | None:
-    """Return why a model can't be fitted by repeated passes over so many columns."""
-    from penreg.data.distributed import MOST_COLUMNS
-
-    loss, wide = spec.loss, width > MOST_COLUMNS
-    if loss.response == "classes" and not wide:
-        return f"{loss!r} takes Dask data only if they have more than {MOST_COLUMNS:,} columns."
-    by_rows = loss.smooth and not loss.joint
-    if not (by_rows or loss.response == "classes" or _is_least_squares(loss)):
+def _refusal(spec: Specification) -> str | None:
+    """Return why a model can't be fitted by repeated passes."""
+    loss = spec.loss
+    # Whether a user's expression is smooth shows only once it is read on y.
+    smooth = all(t.smooth or is_users(t, "expression") for _, t in loss.parts) and not loss.joint
+    if not (smooth or loss.response == "classes" or _is_least_squares(loss)):
         return (
-            "Dask data need a smooth loss of each row, such as Squared(), Huber(), Logistic() "
-            f"or Poisson(), or a Loss subclass with two derivatives. {loss!r} is not one."
+            "Dask data need a smooth loss of each row, such as Squared(), Huber(), Logistic(), "
+            f"Poisson() or a smooth CustomLoss. {loss!r} is not one."
         )
-    if not replace(spec, loss=Squared()).condensable:
-        return (
-            "With Dask data, no penalty or constraint can ask for the rows, as this model's does."
-        )
-    terms = [part.term for each in (spec.penalty, spec.fixed) if each for part in each.parts]
-    concave = any(term.shaped_by_lam or (isinstance(term, Lq) and term.q < 1) for term in terms)
-    return NOT_CONVEX if concave and not wide else None
+    tied = any(term.needs_rows for _, term in loss.parts)
+    if tied or not replace(spec, loss=Squared()).condensable:
+        return "With Dask data, no term can ask for the rows, as one of this model's does."
+    return None
 
 
 def _width(X: Any) -> int:
@@ -144,8 +139,6 @@ def _is_least_squares(loss: Loss) -> bool:
 
 def _is_condensed_once(spec: Specification, width: int) -> bool:
     """Tell whether the cross-products of so many columns are few, and determine the fit."""
-    from penreg.data.distributed import MOST_COLUMNS
-
     return needs_only_cross_products(spec) and width <= MOST_COLUMNS
 
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from penreg.arrays import Floats
 from penreg.cached import cached_property
+from penreg.data.condense import MOST_COLUMNS
 from penreg.data.lazy_design import LazyDesign
 from penreg.errors import ConvergenceError, UnboundedError, UnsupportedError
 from penreg.problem import Problem
@@ -23,9 +24,10 @@ from penreg.runtime.parallel import stop_if_abandoned
 from penreg.solution import Solution
 from penreg.solvers.base import Form, Routed, Solver
 from penreg.solvers.certificate import FEASIBLE, gap_error
-from penreg.solvers.expansion import Expansion, Passes, QuadraticModel
+from penreg.solvers.expansion import Expansion, Passes, Site, features_of
+from penreg.solvers.quadratic_model import QuadraticModel
+from penreg.terms.written import has_users_formula
 
-NOT_CONVEX = "On tall Dask data, a penalty that is not convex needs Squared() loss."
 _METHOD = "proximal Newton on condensed rows"
 _MOST_STEPS = 200
 _SHARES: Floats = 0.5 ** np.arange(1.0, 30)  # Of a step that went too far. One pass tries them all.
@@ -33,9 +35,22 @@ _ROUND_OFF = 1e-13  # In an objective, as a share of its size.
 # Near a minimum, Newton's steps vanish. Towards infinity, each adds about 1 to some margin. So a
 # fit has run away once several steps in a row are long, and gain only this share of the null loss.
 _LONG_STEP, _NO_GAIN, _IN_A_ROW = 0.5, 1e-9, 3
+# A robust loss is first widened until its curved part holds about so many rows for each
+# coefficient, or this share of them all. Each full step then halves its width.
+_CURVED_ROWS, _CURVED_SHARE = 20, 0.5
 
 #: Solves a quadratic model, given its route and how much less its loss is than the true one.
 _Solve = Callable[[Routed, float], Solution]
+
+
+def require_smooth(problem: Problem) -> None:
+    """Refuse a user's loss on Dask data if, once read on y, it has no two derivatives."""
+    written = any(has_users_formula(term) for _, term in problem.spec.loss.parts)
+    if problem.design.is_lazy and written and not problem.loss.smooth:
+        raise UnsupportedError(
+            f"Dask data need a smooth loss, and {problem.spec.loss!r} has a kink or was not "
+            "recognised. Write a Loss subclass with two derivatives, or call .compute() on X."
+        )
 
 
 class Reweighted(Solver):
@@ -43,18 +58,20 @@ class Reweighted(Solver):
 
     def __init__(self, route: type[Routed], problem: Problem) -> None:
         super().__init__(problem)
-        if not problem.convex:
-            raise UnsupportedError(f"{NOT_CONVEX} Call .compute() on X.")
         self._route = route
         self._starts: dict[str, Expansion] = {}  # The null fit, and the last one.
 
     @staticmethod
     def suits(problem: Problem) -> bool:
-        """Tell whether X is tall and stays with Dask, and the loss has a quadratic model."""
-        design, loss = problem.design, problem.loss
-        return (
-            isinstance(design, LazyDesign) and design.tiles.tall and loss.smooth and not loss.joint
-        )
+        """Tell whether X is tall and stays with Dask, and the problem has a convex model.
+
+        Otherwise the usual solvers fetch the columns of their working set.
+        """
+        features, loss = features_of(problem), problem.loss
+        if not (isinstance(features, LazyDesign) and features.tiles.tall and problem.convex):
+            return False
+        by_rows = loss.response == "classes" or not loss.joint
+        return loss.smooth and by_rows and problem.stated_size <= MOST_COLUMNS
 
     def plan(self) -> tuple[str, str]:
         choice = self._route(QuadraticModel(self.problem, self._origin).problem).explain()
@@ -78,7 +95,7 @@ class Reweighted(Solver):
 
     @cached_property
     def _origin(self) -> Expansion:
-        zero = np.zeros(len(self.problem.lower) + 1)
+        zero = Site(np.zeros(len(self.problem.lower) + 1))
         return self._passes.expand(zero, zero)
 
     @cached_property
@@ -109,6 +126,9 @@ class Reweighted(Solver):
         """Take Newton steps until one is certified."""
         problem, unit, idle = self.problem, self.problem.loss_unit, 0
         here, feasible = self._start(target, form)
+        if (width := self._first_width(here)) > 1 and not self._is_at_rest(target, form):
+            wide = Site(here.point, width, width)
+            here = self._passes.expand(wide, wide)
         for _ in range(_MOST_STEPS):
             stop_if_abandoned()
             if here.products is None:  # Every row is fitted so well that its curvature underflows.
@@ -116,7 +136,8 @@ class Reweighted(Solver):
             model = QuadraticModel(problem, here)
             found = model.restore(solve(self._route(model.problem), model.constant))
             point, lam = np.append(problem.all_coefs(found, 0), found.intercepts), found.lams[0]
-            there = self._passes.expand(point, here.point)
+            width = here.site.width
+            there = self._passes.expand(Site(point, width, max(width / 2, 1.0)), here.site)
             # The model's solver moved theta a little to make it feasible, and the two errors add.
             gap = (np.sqrt(there.gap / unit) + np.sqrt(found.gaps[0])) ** 2
             if form == "max_loss":
@@ -131,7 +152,8 @@ class Reweighted(Solver):
                     dual_bound=found.dual_bound and problem.loss.has_conjugate,
                 )
             price = lam if form != "budget" and lam < np.inf else 0.0
-            before, after = (self._objective(at.point, at.loss, price) for at in (here, there))
+            before = self._objective(here.point, here.losses[2], price)  # Both are at one width.
+            after = self._objective(point, there.losses[1], price)
             idle = (idle + 1) * (running and abs(before - after) < _NO_GAIN * unit)
             if idle == _IN_A_ROW:
                 raise self._separation(point - here.point)
@@ -159,10 +181,26 @@ class Reweighted(Solver):
     def _shortened(self, here: Expansion, end: Floats, price: float) -> Expansion:
         """Return the best of the points a half, a quarter and so on of the way to `end`."""
         points = here.point + np.outer(_SHARES, end - here.point)
-        losses = self._passes.losses(here.point, end, _SHARES)
+        losses = self._passes.losses(here.site, end, _SHARES)
         objectives = [self._objective(*pair, price) for pair in zip(points, losses, strict=True)]
         best = points[np.argmin(np.nan_to_num(objectives, nan=np.inf))]
-        return self._passes.expand(best, best)
+        site = Site(best, here.site.width, here.site.width)
+        return self._passes.expand(site, site)
+
+    def _first_width(self, at: Expansion) -> float:
+        """Return how many times wider the loss must be for enough rows to have curvature."""
+        problem, loss = self.problem, self.problem.loss
+        if not (loss.robust and loss.has_conjugate):
+            return 1.0
+        share = min(_CURVED_ROWS * len(at.point) / len(problem.y), _CURVED_SHARE)
+        typical_residual = (at.loss - problem.saturated_loss) / np.abs(loss.score_range).max()
+        return float(share * typical_residual / loss.tail_start)
+
+    def _is_at_rest(self, target: float, form: str) -> bool:
+        """Tell whether the start is known to be the null fit, whose zeros widening could spoil."""
+        if form == "null":
+            return not self.problem.free.any()
+        return form == "lam" and "null" in self._starts and target >= self._lam_max
 
     def _objective(self, point: Floats, loss: float, price: float) -> float:
         fixed = self.problem.fixed.value(np.arange(len(point) - 1), point[None, :-1])[0]

@@ -25,7 +25,7 @@ from penreg.solvers.methods import passed_over
 from penreg.solvers.nonconvex.solver import ConcaveSolver
 from penreg.solvers.outliers import Winsorized
 from penreg.solvers.path.solver import ConvexSolver
-from penreg.solvers.reweighted import Reweighted
+from penreg.solvers.reweighted import Reweighted, require_smooth
 from penreg.solvers.rotation import Rotated
 from penreg.solvers.separation import require_minimum
 from penreg.solvers.shifts import centred_classes, with_reference_class, without_absorbed
@@ -44,13 +44,14 @@ class Route:
     def __init__(self, problem: Problem, basis: Orthonormalized | None = None) -> None:
         self.problem, self._basis, self._restated = problem, None, problem
         self._solver: Solver
+        require_smooth(problem)
         if apart := Apart.of(problem, Route):  # Each response's own route does all the rest.
             self._solver = apart
             return
-        if Reweighted.suits(problem):  # So does that of each quadratic model.
-            self._solver = Winsorized.around(problem, partial(Reweighted, Route))
-            return
         identified = with_reference_class(problem)
+        if Reweighted.suits(problem):  # So does that of each quadratic model.
+            self._solver = Winsorized.around(identified, partial(Reweighted, Route))
+            return
         _require_determined(identified)
         identified = without_absorbed(identified)
         self._basis = basis or Orthonormalized.of(identified)
@@ -110,7 +111,7 @@ class Route:
     def _solve_to_the_end(self, targets: Floats, form: Form) -> Solution:
         """Solve in order, with the unpenalized end apart if it needs a basis of its own."""
         if isinstance(self._solver, Apart) or Reweighted.suits(self.problem):
-            return self._solver.solve(targets, form)
+            return centred_classes(self.problem, self._solver.solve(targets, form))
         problem, pieces = self.problem, []
         if form == "budget":
             may_reach_end = targets[-1] * problem.balanced_lam > _LARGE_BUDGET * problem.loss_unit

@@ -1,5 +1,6 @@
 """Dask data that take several passes give the in-memory fit, and take few passes."""
 
+import cvxpy as cp
 import dask
 import dask.array as da
 import dask.dataframe as dd
@@ -118,6 +119,107 @@ def test_the_gap_bounds_the_distance_from_the_optimum(seed, tol, size):
     assert (objective - best.objective) / unit <= fit.gap + 1e-12 <= tol + 1e-12
 
 
+@pytest.mark.parametrize(
+    ("delta", "options"),
+    [(1e-2, {"points": 3}), (1e-8, {"points": 3}), (1e-5, {"budgets": [0, 1]})],
+    ids=str,
+)
+def test_a_loss_that_is_all_but_a_kink_takes_few_passes(delta, options):
+    model, source = pr.Model(pr.Huber(delta), pr.L1()), Counted(Z, (300, -1))
+    actual, expected = (model.path(each, NOISY, **options) for each in (source.X, Z))
+    assert_allclose(actual.objectives, expected.objectives, rtol=2e-7)
+    assert source.passes <= 2 * 50
+
+
+CUSTOM = {
+    "logistic": (lambda y, eta: cp.logistic(eta) - cp.multiply(y, eta), LABELS),
+    "squared": (lambda y, eta: cp.square(y - eta), NOISY),
+    "expectile": (
+        lambda y, eta: cp.square(cp.pos(y - eta)) + 3 * cp.square(cp.neg(y - eta)),
+        NOISY,
+    ),
+    "squared hinge": (lambda y, eta: cp.square(cp.pos(1 - cp.multiply(2 * y - 1, eta))), LABELS),
+    "exponential": (lambda y, eta: cp.exp(-cp.multiply(2 * y - 1, eta)), LABELS),
+    "identity link": (lambda y, eta: eta - cp.multiply(y, cp.log(eta)), COUNTS + 3),
+}
+
+
+@pytest.mark.parametrize("name", CUSTOM)
+def test_a_smooth_custom_loss_gives_the_in_memory_path(name, monkeypatch):
+    monkeypatch.delattr(tiles.Tiles, "fetch")
+    function, y = CUSTOM[name]
+    model, options = pr.Model(pr.CustomLoss(function), pr.L1()), {"weights": WEIGHTS, "points": 3}
+    assert_same(model.path(lazy(X), y, **options), model.path(X, y, **options))
+
+
+def test_a_custom_loss_with_a_kink_is_refused():
+    model = pr.Model(pr.CustomLoss(lambda y, eta: cp.abs(y - eta)), pr.L1())
+    for features in (Z[:60], WIDE):
+        with pytest.raises(pr.UnsupportedError, match=r"kink.*compute"):
+            model.fit(lazy(features), WIDE_ETA, lam=0.1)
+
+
+CLASSES = np.digitize(NOISY, [-0.7, 0.7])
+SEVERAL = np.column_stack([NOISY, COUNTS, Z[:, 2] + OFFSET])
+
+
+@pytest.mark.parametrize(
+    ("model", "y", "options"),
+    [
+        (pr.Model(pr.Multinomial(), pr.L1()), CLASSES, {"points": 4, "weights": WEIGHTS}),
+        (pr.Model(pr.Multinomial(), pr.L1().without([0])), CLASSES, {"lams": [0.02, 0.0]}),
+        (
+            pr.Model(pr.Multinomial(), pr.MultiTaskL1()),
+            CLASSES,
+            {"budgets": [1], "offset": Z[:, 3:]},
+        ),
+        (pr.Model(pr.Multinomial(), pr.L2(), intercept=False), CLASSES, {"lams": [0.1]}),
+        (pr.Model(pr.Logistic(), pr.L1()), SEVERAL > 0.5, {"points": 3, "min_ratio": 0.05}),
+        (pr.Model(pr.Huber(0.5), pr.MultiTaskL1()), SEVERAL, {"points": 3, "weights": WEIGHTS}),
+        (pr.Model(pr.Logistic(), pr.Nuclear()), SEVERAL > 0.5, {"lams": [0.05]}),
+        (
+            pr.Model(pr.CustomLoss(CUSTOM["exponential"][0]), pr.MultiTaskL1()),
+            SEVERAL > 0.5,
+            {"points": 3},
+        ),
+        (pr.Model(pr.Squared(), pr.MultiTaskL1()), SEVERAL, {"points": 3, "offset": OFFSET}),
+    ],
+    ids=["classes", "free", "budget", "ridge", "apart", "huber", "nuclear", "custom", "squared"],
+)
+def test_tall_data_take_several_classes_or_responses(model, y, options, monkeypatch):
+    monkeypatch.delattr(tiles.Tiles, "fetch")
+    actual, expected = (model.path(each, y, **options) for each in (lazy(X), X))
+    assert_same(actual, expected)
+    offset = options.get("offset")
+    assert_allclose(actual.predict(X, offset=offset), expected.predict(X, offset=offset), atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("loss", "y"),
+    [(pr.Multinomial(), "kind"), (pr.Squared(), ["a", "b"]), (pr.Huber(1.0), ["a", "b"])],
+    ids=str,
+)
+def test_a_frame_names_its_classes_or_responses(loss, y):
+    frame, model = FRAME.copy(), pr.Model(loss, pr.MultiTaskL1())
+    frame.loc[[0, 7], "kind"] = "rare"  # One fold lacks it.
+    options = {"folds": np.arange(N) % 7 > 0, "lams": [0.05, 0.01]}
+    actual, expected = (model.cv(X, y, **options) for X in (dd.from_pandas(frame, 2), frame))
+    assert_same(actual.path, expected.path)
+    assert_allclose(actual.fold_errors, expected.fold_errors, rtol=1e-3)
+
+
+def test_separated_classes_are_named():
+    marked = np.column_stack([Z, (CLASSES == 0) & (np.arange(N) < 40)])
+    with pytest.raises(pr.UnboundedError, match=r"separation.*x6"):
+        pr.Model(pr.Multinomial()).fit(lazy(marked, 300), CLASSES)
+
+
+@pytest.mark.parametrize("penalty", [pr.SCAD(), pr.MCP(), pr.Lq(0.5)], ids=repr)
+def test_a_concave_penalty_gives_the_in_memory_local_fit(penalty):
+    model, options = pr.Model(pr.Logistic(), penalty), {"points": 3, "min_ratio": 0.3}
+    assert_same(model.path(lazy(Z, 300), LABELS, **options), model.path(Z, LABELS, **options))
+
+
 FRAME = pd.DataFrame(Z[:, :3], columns=list("abc")).assign(
     kind=["gone"] * 100 + ["low"] * 200 + ["high", "mid"] * 150,
     y=np.array(["no", "yes"])[LABELS],
@@ -161,9 +263,10 @@ def test_separation_is_named(rows):
         pr.Model(pr.Logistic()).fit(lazy(np.column_stack([Z, mark]), 300), LABELS)
 
 
-def test_nearly_collinear_columns_keep_their_digits():
+@pytest.mark.parametrize(("loss", "y"), [(pr.Logistic(), LABELS), (pr.Multinomial(), CLASSES)])
+def test_nearly_collinear_columns_keep_their_digits(loss, y):
     powers = (2000 + 10 * Z[:, :1]) ** np.arange(1, 4)
-    fit, expected = (pr.Model(pr.Logistic()).fit(each, LABELS) for each in (lazy(powers), powers))
+    fit, expected = (pr.Model(loss).fit(each, y) for each in (lazy(powers), powers))
     assert fit.loss == pytest.approx(expected.loss, rel=1e-7)
 
 
@@ -235,9 +338,8 @@ def test_a_wide_path_takes_few_passes(monkeypatch):
         pr.Model(pr.Cox(), pr.L1()),
         pr.Model(pr.Quantile(0.3), pr.L1()),
         pr.Model(pr.Hinge(), pr.L1()),
-        pr.Model(pr.Multinomial(), pr.L1()),
-        pr.Model(pr.Logistic(), pr.SCAD()),
-        pr.Model(pr.Logistic(), pr.Lq(0.5)),
+        pr.Model(pr.JointLoss(lambda y, eta, weights: cp.norm(y - eta)), pr.L1()),
+        pr.Model(pr.CustomLoss(lambda y, eta, data: cp.square(y - eta)), pr.L1()),
         pr.Model(pr.Huber(), pr.TuningFreeL1()),
     ],
     ids=repr,

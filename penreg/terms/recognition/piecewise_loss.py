@@ -6,7 +6,7 @@ from bisect import bisect_left
 
 import numpy as np
 
-from penreg.arrays import Floats
+from penreg.arrays import Floats, Indices
 from penreg.terms.loss import LinearPieces, LossProx
 from penreg.terms.recognition.piecewise import Piecewise
 from penreg.terms.recognition.read_loss import ReadLoss, Source
@@ -24,6 +24,9 @@ class PiecewiseLoss(ReadLoss):
         self.target, self.f, self._kinks = target, f, kinks(f)
         self._least = f.value(np.zeros(1))
         self.of_residual = self.two_sided
+
+    def take(self, rows: Indices) -> PiecewiseLoss:
+        return PiecewiseLoss(self._source.take(rows), self.target[rows], self.f.take(rows))
 
     @property
     def score_limits(self) -> tuple[Floats, Floats]:

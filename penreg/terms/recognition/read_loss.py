@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from penreg.arrays import Floats
+from penreg.arrays import Floats, Indices
 from penreg.cached import cached_property
 from penreg.terms.loss import Loss
 from penreg.terms.written import examined
@@ -22,6 +22,10 @@ class Source(NamedTuple):
     loss: Loss
     y: Floats
     weights: Floats
+
+    def take(self, rows: Indices) -> Source:
+        """Return the loss with some of the rows."""
+        return Source(self.loss, self.y[rows], self.weights[rows])
 
 
 class ReadLoss(Loss):
@@ -38,6 +42,10 @@ class ReadLoss(Loss):
     def __init__(self, source: Source) -> None:
         self._source = source
         self.response, self.likelihood = source.loss.response, source.loss.likelihood
+
+    @abstractmethod
+    def take(self, rows: Indices) -> ReadLoss:
+        """Return the loss on some of the rows."""
 
     @property
     @abstractmethod

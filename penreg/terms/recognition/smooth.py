@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from penreg.arrays import Floats
+from penreg.arrays import Floats, Indices
 from penreg.terms.recognition import elementwise
 from penreg.terms.recognition.elementwise import Leaf, UnreadableError, atom_name, constant
 from penreg.terms.recognition.piecewise import Piecewise
@@ -99,6 +99,14 @@ class Smooth:
                 term += factor * atom.derivative(u, 1) * inner.derivative(x, 2)
             total = total + term
         return total
+
+    def take(self, entries: Indices) -> Smooth:
+        """Return the function on some of the entries."""
+        summands = tuple(
+            Summand(factor if factor.size == 1 else factor[entries], atom, inner.take(entries))
+            for factor, atom, inner in self.summands
+        )
+        return Smooth(self.base.take(entries), summands)
 
     @property
     def is_line(self) -> bool:

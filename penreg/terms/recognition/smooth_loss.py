@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from penreg.arrays import Floats, Mask, Matrix
+from penreg.arrays import Floats, Indices, Mask, Matrix
 from penreg.cached import cached_property
 from penreg.errors import UnboundedError
 from penreg.terms.recognition.elementwise import UnreadableError
@@ -32,6 +32,9 @@ class SmoothLoss(ReadLoss):
         self.domain = f.domain
         if not of_residual:
             self._find_minima()
+
+    def take(self, rows: Indices) -> SmoothLoss:
+        return SmoothLoss(self._source.take(rows), self.f.take(rows), of_residual=self.of_residual)
 
     def _find_minima(self) -> None:
         y, (low, high) = self.target, self.score_limits
