@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint figures
+.PHONY: demo test lint docs figures
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
@@ -15,6 +15,12 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Sphinx writes a page for each public name to docs/api/, and would keep those of former names.
+docs: $(INSTALLED)
+	rm -rf docs/api build/site
+	$(BIN)/python -m sphinx -W -q -c docs . build/site
+	cp build/site/README.html build/site/index.html
 
 figures: $(INSTALLED)
 	$(BIN)/python docs/figures/draw.py $(ONLY)

@@ -27,12 +27,16 @@ _BYTES_PER_ENTRY = 140  # Measured at the peak of CVXPY's rewriting for a back e
 
 
 class Compiled:
-    """The whole problem in CVXPY, on every row and column.
+    """A model's whole problem in CVXPY, on every row and column, as `Model.compile` returns it.
+
+    With several responses, `beta` and `coef` are features x responses, and `intercept` has an entry
+    for each. All three are then expressions.
 
     Attributes
     ----------
     problem : cvxpy.Problem
-        It is DPP, so solving again at another `parameter` does not compile again.
+        It follows CVXPY's rules for parameters (DPP), so solving again at another `parameter` does
+        not compile again.
     beta : cvxpy.Variable
         The standardized coefficients.
     coef : cvxpy.Expression
@@ -42,8 +46,14 @@ class Compiled:
     parameter : cvxpy.Parameter
         Lambda, the budget or `max_loss`.
 
-    With several responses, `beta` and `coef` are features x responses, and `intercept` has an entry
-    for each. All three are then expressions.
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [5, 3, -3, -5]  # y = 4 x1 + x2
+    >>> lasso = pr.Model(pr.Squared(), pr.L1())
+    >>> compiled = lasso.compile(X, y, lam=0.5)
+    >>> compiled.solve(constraints=[compiled.coef[0] <= 2]).coef.round(2)
+    array([2. , 0.5])
     """
 
     def __init__(self, spec: Specification, data: Dataset, target: float, form: Form) -> None:
@@ -98,7 +108,7 @@ class Compiled:
                 self.intercept = self.intercept - cp.mean(self.intercept)
 
     def solve(self, constraints: Iterable[cp.Constraint] = ()) -> Fit:
-        """Solve at the parameter's value, with exact zeros and a checked gap.
+        """Solve at the parameter's value, and return a `Fit` with exact zeros and a checked gap.
 
         `constraints` are further CVXPY constraints on `beta`, `coef` or `intercept`; their
         multipliers follow the model's own. The variables take the solution's values.

@@ -67,7 +67,10 @@ class Specification(Stored):
         return "sd" if self.intercept or self.loss.centred else "rms"
 
     def has_penalty(self, kind: type) -> bool:
-        """Tell whether the penalty, or the fixed one, has a part of this kind."""
+        """Tell whether the penalty, or the fixed one, has a part of this kind.
+
+        :meta private:
+        """
         penalties = filter(None, (self.penalty, self.fixed))
         return any(isinstance(part.term, kind) for each in penalties for part in each.parts)
 

@@ -42,6 +42,8 @@ def check_term(term: Loss | Penalty | Constraint, *, y: Any = None, columns: int
 
     Parameters
     ----------
+    term : Loss, Penalty or Constraint
+        The term to check.
     y : array, optional
         A response that the loss accepts, if it needs a kind that its `response` doesn't name.
     columns : int
@@ -53,6 +55,14 @@ def check_term(term: Loss | Penalty | Constraint, *, y: Any = None, columns: int
         If two parts of the term disagree.
     PenregError
         If the term is refused, or a model with it can't be solved.
+
+    Examples
+    --------
+    A sound term passes in silence.
+
+    >>> import cvxpy as cp
+    >>> import penreg as pr
+    >>> pr.check_term(pr.CustomPenalty(lambda b: cp.norm1(b - 2)))
     """
     rng = np.random.default_rng(0)
     X = rng.standard_normal((40 + 2 * columns if y is None else len(y), columns))

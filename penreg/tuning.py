@@ -45,13 +45,15 @@ def tune(
     weights: Any = None,
     offset: Any = None,
 ) -> Tuning:
-    """Choose a model's parameters together with its lambda, by cross-validation.
+    """Choose a model's parameters together with its lambda by cross-validation.
 
     Each combination of values gets a path on its own grid of lambdas. All are scored on the same
-    folds, by the same metric.
+    folds, by the same metric. The result is a `Tuning`.
 
     Parameters
     ----------
+    X, y
+        As for `Model.fit`.
     build
         ``build(**params)`` returns a `Model`, as does
         ``lambda mix: Model(Squared(), ElasticNet(mix))``.
@@ -64,6 +66,16 @@ def tune(
         As for `Model.path`.
     folds, groups, seed, n_jobs, weights, offset
         As for `Model.cv`.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    >>> def build(mix):
+    ...     return pr.Model(pr.Squared(), pr.ElasticNet(mix))
+    >>> pr.tune(build, X, y, {"mix": [0.5, 1]}, lams=[5, 1], folds=5).params
+    {'mix': 1}
     """
     values = _as_values(grid)
     combinations = combinations_of(values)

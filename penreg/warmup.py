@@ -32,6 +32,11 @@ def precompile() -> None:
 
     Numba keeps the result on disk for this version of penreg and this kind of processor. Call it
     once before a class, or while building a container image. What is in the cache is only loaded.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> pr.precompile()
     """
     rng = np.random.default_rng(0)
     wide = rng.normal(size=(_ROWS, _MANY_COLUMNS))

@@ -26,9 +26,10 @@ _BEFORE_ALL = -1.0  # The start of a row that has none, since no time is negativ
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Survival:
-    """A y for `Cox`. Each part is an array, or the name of a column of X, which is then no feature.
+    """Survival times, some of which may be censored, to give as y under the `Cox` loss.
 
-    Made of arrays, it can be indexed by rows, as in ``y[train]``.
+    Each part is an array, or the name of a column of X, which is then not a feature. If it is made
+    of arrays, it can be indexed by rows, as in ``y[train]``.
 
     Parameters
     ----------
@@ -42,6 +43,13 @@ class Survival:
     strata
         Labels of any type, or a list or frame of columns, whose combinations are the strata. Each
         stratum has a baseline hazard of its own.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> y = pr.Survival(time=[1, 2, 3, 5, 6, 8], event=[1, 1, 1, 1, 1, 0])
+    >>> pr.Model(pr.Cox()).fit([[1], [1], [0], [1], [0], [0]], y).coef.round(1)
+    array([1.7])
     """
 
     time: Any

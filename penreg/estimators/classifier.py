@@ -92,7 +92,7 @@ class Classifier(ClassifierMixin, Penalized):
         return self
 
     def decision_function(self, X: Any, offset: Any = None) -> Floats:
-        """Return offset + intercept_ + X coef_', with a column for each class.
+        """Return ``offset + intercept_ + X @ coef_.T``, with a column for each class.
 
         Two classes have one number, which is positive where ``classes_[1]`` is the likelier.
         """

@@ -39,10 +39,16 @@ _SCHEMES = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Bootstrap(Estimates):
-    """A fit, and how it varies over resamples. Arrays have an entry for each feature.
+    """A fit and how it varies over resamples, from `bootstrap`.
+
+    Arrays have an entry for each feature.
 
     Attributes
     ----------
+    fit, columns
+        The fit to the data as given, and the positions of the features reported.
+    level
+        The share of the resampled fits between `lower` and `upper`.
     estimate, standard_error
         The fit's coefficient, and the standard deviation of the resamples'.
     lower, upper
@@ -56,6 +62,17 @@ class Bootstrap(Estimates):
         The intercept of each resample.
     redrawn
         How many resamples had no fit, as when a class vanished, and were drawn again.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    >>> lasso = pr.Model(pr.Squared(), pr.L1())
+    >>> result = pr.bootstrap(lasso, X, y, lam=5, draws=50)
+    >>> result.coefs.shape
+    (50, 10)
+    >>> table, report, ax = result.to_frame(), result.summary(), result.plot()
     """
 
     frequency: Floats
@@ -128,12 +145,17 @@ def bootstrap(
     weights: Any = None,
     offset: Any = None,
 ) -> Bootstrap:
-    """Refit a model to `draws` resamples, at one lambda or budget.
+    """Refit a model to resamples of the data, to see how much the fit varies.
 
     Whatever a fit learns from data, such as adaptive weights, is learned again in each resample.
+    The result is a `Bootstrap`.
 
     Parameters
     ----------
+    model
+        The `Model` to refit.
+    X, y, weights, offset
+        As for `Model.fit`.
     lam, budget, fraction
         As for `Model.fit`. A fraction is turned into a budget once, on the data as given.
     draws
@@ -145,6 +167,17 @@ def bootstrap(
         the residuals of a thresholded fit. "wild" is its version for errors of unequal variance.
     seed, n_jobs
         The result depends on the seed, and never on the number of workers.
+
+    Examples
+    --------
+    Every resample selects bmi, and none selects age.
+
+    >>> import penreg as pr
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    >>> lasso = pr.Model(pr.Squared(), pr.L1())
+    >>> pr.bootstrap(lasso, X[["age", "bmi"]], y, lam=25, draws=50).frequency
+    array([0., 1.])
     """
     require_model(model)
     target = Target.checked(model, lam, budget, fraction)

@@ -45,7 +45,17 @@ class Estimates(Summarized):
         return pd.DataFrame(self._table(), index=pd.Index(self.feature_names, name="feature"))
 
     def plot(self, ax: Axes | None = None, *, scaled: bool = True, most: int = 25) -> Axes:
-        """Draw the `most` leading estimates and limits, standardized unless not `scaled`."""
+        """Draw the estimates with their intervals.
+
+        Parameters
+        ----------
+        ax
+            The Matplotlib axes to draw on; by default, a new figure.
+        scaled
+            Whether to draw standardized coefficients, or else those in the data's units.
+        most
+            How many features to draw at most, taking the first ones in `summary`.
+        """
         shown = np.sort(self._ranking()[:most])
         unit = self._scale[shown] if scaled else 1.0
         values = (v[shown] * unit for v in (self.estimate, self.lower, self.upper))

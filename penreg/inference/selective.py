@@ -29,7 +29,7 @@ _MOST_COLUMNS = 10_000
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SelectiveInference(Estimates):
-    """Inference on the coefficients of the regression on the selected columns alone.
+    """Inference on the regression on the selected columns alone, from `selective_inference`.
 
     Attributes
     ----------
@@ -43,6 +43,22 @@ class SelectiveInference(Estimates):
         The errors' standard deviation, given or estimated.
     held_out
         After a split, the rows that gave the estimates and had no part in `fit`; else None.
+    level
+        The coverage of each interval.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    >>> lasso = pr.Model(pr.Squared(), pr.L1())
+    >>> result = pr.selective_inference(lasso, X, y, lam=25)
+    >>> result.to_frame()[["estimate"]].round(1)
+             estimate
+    feature
+    bmi           7.3
+    s5           56.1
+    >>> report, ax = result.summary(), result.plot()
     """
 
     p_value: Floats
@@ -84,14 +100,21 @@ def selective_inference(
     weights: Any = None,
     offset: Any = None,
 ) -> SelectiveInference:
-    """Return intervals and p-values for the columns that a lasso selects.
+    r"""Return intervals and p-values that allow for the lasso's having selected the columns.
 
-    With y ~ N(mu, sigma² I) and selected columns E, the targets are (X_E'X_E)⁻¹ X_E' mu. Given E
-    and the lasso's signs, each least-squares estimate is a normal truncated to a known window
-    (Lee, Sun, Sun and Taylor, 2016), and inverting its distribution gives an exact interval.
+    Suppose that y is normal with mean mu, and that the columns E are selected. The targets are the
+    coefficients of the regression on those columns alone:
+
+    .. math:: (X_E' X_E)^{-1} X_E' \mu
+
+    Given E and the lasso's signs, each least-squares estimate is a normal truncated to a known
+    window (Lee, Sun, Sun and Taylor, 2016), and inverting its distribution gives an exact interval.
+    The result is a `SelectiveInference`.
 
     Parameters
     ----------
+    X, y, offset
+        As for `Model.fit`.
     model
         A multiple of `Squared`, with `L1` or `WeightedL1`.
     lam
@@ -107,6 +130,15 @@ def selective_inference(
         Seeds the split and the folds.
     weights
         Precisions: row i has variance sigma² mean(w) / w_i. Rows of weight zero are dropped.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    >>> lasso = pr.Model(pr.Squared(), pr.L1())
+    >>> pr.selective_inference(lasso, X, y, lam=25).feature_names
+    ['bmi', 's5']
     """
     require_model(model)
     level, holdout = as_share(level, "level"), as_share(holdout, "holdout")

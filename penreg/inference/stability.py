@@ -39,10 +39,12 @@ _SPARE_POINTS = 2  # These cost less than a second call would.
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Stability(Summarized):
-    """How often each feature is in a half sample's first fit with `size` features.
+    """How often each feature is picked in a half of the rows, from `stability_selection`.
 
     Attributes
     ----------
+    feature_names
+        The name of each feature.
     frequency
         The share of the half samples, for each feature. It is NaN where the penalty can't select.
     threshold
@@ -52,6 +54,17 @@ class Stability(Summarized):
     false_selections
         The bound on the expected number of false selections. Where the penalty selects whole
         groups, this and `size` count groups.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    >>> lasso = pr.Model(pr.Squared(), pr.L1())
+    >>> result = pr.stability_selection(lasso, X, y, size=2, pairs=10)
+    >>> result.selected
+    ['bmi', 's5']
+    >>> table, report, ax = result.to_frame(), result.summary(), result.plot()
     """
 
     feature_names: list[str]
@@ -131,16 +144,21 @@ def stability_selection(
     weights: Any = None,
     offset: Any = None,
 ) -> Stability:
-    """Select the features that most half samples have in their first fit with q of the p.
+    r"""Select the features that the model picks in most random halves of the rows.
 
-        E[false selections] <= q² / ((2 threshold - 1) p)
+    Each half takes the first fit on its path that has q of the p features. A feature is selected if
+    its share of the halves reaches a threshold t. The number V of false selections then has
 
-    holds if no false feature is likelier to enter than one picked at random (Meinshausen and
+    .. math:: E[V] \le q^2 / ((2 t - 1) p)
+
+    This holds if no false feature is likelier to enter than one picked at random (Meinshausen and
     Bühlmann 2010). The halves are complementary pairs, for which it needs no more (Shah and
-    Samworth 2013).
+    Samworth 2013). The result is a `Stability`.
 
     Parameters
     ----------
+    X, y, weights, offset
+        As for `Model.fit`.
     model
         Any whose penalty sets coefficients to zero.
     size
@@ -151,6 +169,15 @@ def stability_selection(
         The result depends on the seed and the number of splits, and never on the workers.
     groups
         One label for each row. No group is split between halves.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    >>> lasso = pr.Model(pr.Squared(), pr.L1())
+    >>> pr.stability_selection(lasso, X, y, size=2, pairs=10).selected
+    ['bmi', 's5']
     """
     require_model(model)
     bound = as_number(false_selections, "false_selections", positive=True)

@@ -39,11 +39,24 @@ class Curves(Fitted):
 
         Parameters
         ----------
+        X, offset
+            As for `predict`.
         times
             One or more times, in any order.
         strata
             A label for each row, one label for all, or columns, by name or by value. By default,
             the columns of X that the fit's strata came from.
+
+        Examples
+        --------
+        >>> import penreg as pr
+        >>> X = [[1], [1], [0], [1], [0], [0]]
+        >>> y = pr.Survival(time=[1, 2, 3, 5, 6, 8], event=[1, 1, 1, 1, 1, 0])
+        >>> fit = pr.Model(pr.Cox()).fit(X, y)
+        >>> fit.survival([[0]], times=[2, 6]).round(2)
+        array([[0.88, 0.42]])
+        >>> hazard = fit.baseline_hazard()
+        >>> ax = fit.plot_survival([[0], [1]], names=["control", "exposed"])
         """
         baseline = self._baseline()
         times = as_vector([times] if np.isscalar(times) else times, "times")

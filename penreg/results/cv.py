@@ -30,7 +30,10 @@ OUTSIDE_DOMAIN = (
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CV(Summarized):
-    """The held-out error, or score, along a path.
+    """The held-out error, or score, at each point of a path, as `Model.cv` returns it.
+
+    It offers two choices. `fit_min` has the best error, and `fit_1se` is the most penalized fit
+    within one standard error of that.
 
     Attributes
     ----------
@@ -57,6 +60,19 @@ class CV(Summarized):
         How many of the folds' relaxed refits had to keep some of the penalty.
     outside_domain
         At how many points the loss, as the metric, is not defined for some held-out row.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    >>> lasso = pr.Model(pr.Squared(), pr.L1())
+    >>> cv = lasso.cv(X, y, lams=[20, 3, 1], folds=5)
+    >>> cv.lam_min, cv.lam_1se
+    (1.0, 3.0)
+    >>> cv.predict(X[:2], rule="1se").round()
+    array([201.,  77.])
+    >>> table, report, ax = cv.to_frame(), cv.summary(), cv.plot()
     """
 
     path: Path
@@ -118,7 +134,10 @@ class CV(Summarized):
     def plot(
         self, against: Literal["lam", "budget"] | None = None, *, ax: Axes | None = None
     ) -> Axes:
-        """Draw the error with its standard errors, both choices, and the numbers of non-zeros."""
+        """Draw the error with its standard errors, both choices, and the numbers of non-zeros.
+
+        The horizontal axis, `against`, is "lam" or "budget". `ax` is the Matplotlib axes to use.
+        """
         from penreg.plot.validation import plot_cv
 
         against, x = plot_axis(self.path, against)

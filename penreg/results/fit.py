@@ -23,17 +23,25 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(Curves):
-    """The solution at one lambda, budget or limit on the loss.
+    """The solution at one lambda, budget or limit on the loss, as `Model.fit` returns it.
+
+    In a relaxed fit, `lam` and `budget` made the selection, and all else describes the refit.
+
+    A penalty whose shape depends on lambda, such as `SCAD`, has no budget form, so `budget` is NaN.
+    Its `penalty_value` is its value divided by `lam`, so that `objective` is still ``loss + lam *
+    penalty_value``.
 
     Attributes
     ----------
     coef, intercept
-        In the data's units. With several `responses`, features x responses and one for each.
+        The estimates, in the data's units. With several `responses`, `coef` is features x
+        responses, and there is an intercept for each.
     scaled_coef
         The coefficients of the standardized columns; `coef` itself without standardization.
     lam, budget
-        Each as given, or else the one that gives the same fit: the penalty's value, and that
-        budget's least valid multiplier. In a `local` fit, the other form may give another fit.
+        One is as given, and the other gives the same fit in the other form. The budget at a lambda
+        is the penalty's value, and the lambda at a budget is its least valid Lagrange multiplier.
+        In a `local` fit, the other form may give another fit.
     loss, penalty_value, objective
         The mean loss, P(b), and the value of the form that was solved, with any fixed penalty.
         Under `max_loss` that value is P(b), and `gap` bounds its distance times `lam`.
@@ -45,10 +53,20 @@ class Fit(Curves):
         In a relaxed fit that `cv` or `select` chose, the features that separate rows. They have no
         unpenalized estimate, and keep their penalized coefficients.
 
-    In a relaxed fit, `lam` and `budget` made the selection, and all else describes the refit.
-
-    A penalty whose shape depends on lambda, such as `SCAD`, has no budget form: `budget` is NaN.
-    Its `penalty_value` is Σ p(|b_j|; lam) / lam, so `objective` is still loss + lam * that.
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [5, 3, -3, -5]  # y = 4 x1 + x2
+    >>> lasso = pr.Model(pr.Squared(), pr.L1())
+    >>> fit = lasso.fit(X, y, lam=1.5)
+    >>> fit.to_frame()
+             coef  scaled_coef
+    feature
+    x0        2.5          2.5
+    x1        0.0          0.0
+    >>> fit.predict([[2, 0]]).round(2)
+    array([5.])
+    >>> report = fit.summary()  # what print(fit) shows
     """
 
     coef: Floats
@@ -110,7 +128,15 @@ class Fit(Curves):
         return pd.DataFrame(columns, index=features)
 
     def ratios(self) -> pd.Series:
-        """Return exp(`coef`), indexed as `to_frame` is: the hazard, odds, rate or mean ratios."""
+        """Return exp(`coef`), indexed as `to_frame` is: the hazard, odds, rate or mean ratios.
+
+        Examples
+        --------
+        >>> import penreg as pr
+        >>> fit = pr.Model(pr.Poisson()).fit([[0], [0], [1], [1]], [1, 3, 4, 8])
+        >>> fit.ratios().to_numpy().round(2)
+        array([3.])
+        """
         loss = self._origin.spec.loss
         if (name := ratio_name(loss)) is None:
             raise UnsupportedError(
@@ -121,7 +147,15 @@ class Fit(Curves):
             return self.to_frame()["coef"].transform(np.exp).rename(name.replace(" ", "_"))
 
     def linear_predictor(self, X: Any, *, offset: Any = None) -> Floats:
-        """Return eta = offset + intercept + X coef."""
+        """Return eta = offset + intercept + X coef, for each row of X.
+
+        Examples
+        --------
+        >>> import penreg as pr
+        >>> fit = pr.Model(pr.Poisson()).fit([[0], [0], [1], [1]], [1, 3, 4, 8])
+        >>> fit.linear_predictor([[0], [1]]).round(2)  # log 2 and log 6
+        array([0.69, 1.79])
+        """
         return self._origin.linear_predictor(X, offset, slice(None), self.coef, self.intercept)
 
     def summary(self) -> Summary:

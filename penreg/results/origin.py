@@ -197,6 +197,13 @@ class Fitted(Summarized):
         It is on the response's scale: a probability of ``classes[1]``, a count, or a risk against
         the average training row. Under `Hinge` it is eta. Several responses or classes are along
         the last axis. A Dask X gives a Dask array.
+
+        Parameters
+        ----------
+        X
+            New rows, with the features that were fitted.
+        offset
+            Their offsets, which are needed if the fit had any.
         """
         if is_dask(X):
             from penreg.data.distributed import predict_lazily
@@ -219,6 +226,15 @@ class Fitted(Summarized):
 
         The default gives the likelier class: it is 0.5 for a probability, and 0 under `Hinge`.
         Under `Multinomial` it returns the likeliest class, and takes no threshold.
+
+        Examples
+        --------
+        >>> import penreg as pr
+        >>> fit = pr.Model(pr.Logistic()).fit([[0], [0], [0], [1], [1], [1]], list("aababb"))
+        >>> fit.predict_label([[0], [1]]).tolist()
+        ['a', 'b']
+        >>> fit.predict_label([[0], [1]], threshold=0.9).tolist()
+        ['a', 'a']
         """
         predictions, loss = self.predict(X, offset=offset), self._origin.spec.loss
         if self.classes is None:

@@ -37,12 +37,35 @@ _SWAMPING, _HEADROOM = 4.0, 2.0
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Path(Fitted):
-    """A sequence of fits, stored on the columns that are ever non-zero. ``path[i]`` is a `Fit`.
+    """The fits at a sequence of lambdas or budgets, as `Model.path` returns them.
+
+    Each fit is called a point, and ``path[i]`` is the `Fit` at point i. Predictions have a row for
+    each row of X and a column for each point. Only the columns that are ever non-zero are stored.
 
     Attributes
     ----------
-    lams, budgets, intercepts, losses, penalty_values, objectives, gaps
-        One entry for each point; see `Fit`.
+    lams, budgets
+        The lambda and the budget at each point.
+    intercepts
+        The intercept at each point.
+    losses, penalty_values, objectives, gaps
+        The mean loss, P(b), the objective and the gap at each point, as in `Fit`.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> X = [[-2], [-1], [-1], [1], [1], [2]]
+    >>> y = ["no", "no", "yes", "no", "yes", "yes"]
+    >>> path = pr.Model(pr.Logistic(), pr.L1()).path(X, y, budgets=[0.5, 1])
+    >>> path[0].scaled_coef.round(2)
+    array([0.5])
+    >>> path.linear_predictor([[2]]).round(2)
+    array([[0.71, 1.41]])
+    >>> path.predict([[2]]).round(2)
+    array([[0.67, 0.8 ]])
+    >>> path.predict_label([[2]]).tolist()
+    [['yes', 'yes']]
+    >>> table, report, ax = path.to_frame(), path.summary(), path.plot()
     """
 
     lams: Floats
@@ -64,7 +87,10 @@ class Path(Fitted):
     def of(
         cls, problem: Problem, solution: Solution, given: Dataset, budgets: Floats | None
     ) -> Path:
-        """Restate a solution in the data's units. `budgets` marks the constrained form."""
+        """Restate a solution in the data's units. `budgets` marks the constrained form.
+
+        :meta private:
+        """
         (spec, schema), at = problem.stated, (solution.columns, solution.coefs)
         columns, coefs, scaled, intercepts = problem.in_data_units(solution)
         spent = problem.penalty.value(*at, solution.lams)
@@ -111,7 +137,10 @@ class Path(Fitted):
         )
 
     def relaxed(self, refits: Path, relax: float) -> Path:
-        """Return the refits of the first points, under the lambdas and budgets that chose them."""
+        """Return the refits of the first points, under the lambdas and budgets that chose them.
+
+        :meta private:
+        """
         solver = (
             self.solver if refits.solver == self.solver else f"{self.solver}, then {refits.solver}"
         )
@@ -121,7 +150,10 @@ class Path(Fitted):
         return replace(refits, lams=lams, budgets=budgets, _origin=origin)
 
     def with_choices(self, choices: dict[str, int]) -> Path:
-        """Return the path with the point that each rule chose, for `plot` to mark."""
+        """Return the path with the point that each rule chose, for `plot` to mark.
+
+        :meta private:
+        """
         return replace(self, _choices=tuple(choices.items()))
 
     def __len__(self) -> int:
@@ -210,17 +242,19 @@ class Path(Fitted):
         Parameters
         ----------
         against
-            By default, the axis of the form solved.
+            "lam" or "budget". By default it is the one of the form that was solved.
         labels
             How many of the largest curves to name.
         scaled
             Whether to draw standardized coefficients, or else those in the data's units.
         clip
-            Whether to leave out, with a note, a weakly penalized end whose coefficients would
-            dwarf the rest. A chosen point is never left out.
+            Whether to leave out, with a note, a weakly penalized end whose coefficients would dwarf
+            the rest. A chosen point is never left out.
         response
-            Which of several `responses` to draw. By default, each feature's curve is the length
-            of its coefficients for them all.
+            Which of several `responses` to draw. By default, each feature's curve is the length of
+            its coefficients for them all.
+        ax
+            The Matplotlib axes to draw on; by default, a new figure.
         """
         from penreg.plot.paths import plot_path
         from penreg.plot.style import short

@@ -21,10 +21,12 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Selection(Summarized):
-    """The choice of one point of a path by AIC, BIC, the extended BIC or leave-one-out error.
+    """The point of a path that a criterion prefers, as `Model.select` returns it.
 
     Attributes
     ----------
+    path
+        The path whose points were compared.
     criterion
         "AIC", "BIC", "EBIC" or "LOO".
     values
@@ -37,6 +39,19 @@ class Selection(Summarized):
         Whether that point is at an end of those considered.
     at_path_end
         Whether that end is also the whole path's, as lambda_max is: a wider grid has no other fit.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    >>> lasso = pr.Model(pr.Squared(), pr.L1())
+    >>> choice = lasso.select(X, y, criterion="bic", lams=[20, 5, 1])
+    >>> choice.lam
+    1.0
+    >>> choice.predict(X[:2]).round()
+    array([204.,  70.])
+    >>> table, report, ax = choice.to_frame(), choice.summary(), choice.plot()
     """
 
     path: Path
@@ -77,7 +92,10 @@ class Selection(Summarized):
     def plot(
         self, against: Literal["lam", "budget"] | None = None, *, ax: Axes | None = None
     ) -> Axes:
-        """Draw the criterion, its minimum, and the numbers of non-zeros."""
+        """Draw the criterion, its minimum, and the numbers of non-zeros.
+
+        The horizontal axis, `against`, is "lam" or "budget". `ax` is the Matplotlib axes to use.
+        """
         from penreg.plot.validation import plot_cv
 
         against, x = plot_axis(self.path, against)

@@ -38,7 +38,7 @@ def describe(params: dict[str, Any]) -> str:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tuning(Summarized):
-    """The cross-validation of each combination of a model's parameters.
+    """The cross-validation of each combination of a model's parameters, as `tune` returns it.
 
     Attributes
     ----------
@@ -46,6 +46,18 @@ class Tuning(Summarized):
         The values tried for each parameter.
     cvs
         A `CV` for each combination, with the last parameter changing fastest.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    >>> def build(mix):
+    ...     return pr.Model(pr.Squared(), pr.ElasticNet(mix))
+    >>> tuning = pr.tune(build, X, y, {"mix": [0.5, 1]}, lams=[5, 1], folds=5)
+    >>> tuning.predict(X[:2]).round()
+    array([204.,  70.])
+    >>> table, report, ax = tuning.to_frame(), tuning.summary(), tuning.plot()
     """
 
     grid: dict[str, list[Any]]
@@ -83,7 +95,7 @@ class Tuning(Summarized):
     def to_frame(self) -> pd.DataFrame:
         """Return a row for each combination: its values, then its best point and the error there.
 
-        A parameter that is named like one of those columns gets the prefix "param_".
+        A parameter that is named like one of those columns gets the prefix ``param_``.
         """
         import pandas as pd
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SubsetFit(Summarized):
-    """Least squares on the columns that a search chose.
+    """Least squares on the columns that `best_subset` or a stepwise search chose.
 
     Attributes
     ----------
@@ -37,6 +37,18 @@ class SubsetFit(Summarized):
         The residual sum of squares and the criterion at sizes 0, 1, ...
     se
         The standard errors of `scores` under cross-validation, and otherwise None.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    >>> fit = pr.best_subset(X, y, size=2)
+    >>> fit.subsets
+    [[], ['bmi'], ['bmi', 's5']]
+    >>> fit.predict(X[:2]).round()
+    array([206.,  75.])
+    >>> table, report, ax = fit.to_frame(), fit.summary(), fit.plot()
     """
 
     coef: Floats

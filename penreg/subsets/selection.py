@@ -65,6 +65,19 @@ def _selector(name: str, title: str, search: Search, description: str) -> Select
             or up to n / log n where "bic" meets enough columns to interpolate y.
         folds, seed
             As in `Model.cv`.
+
+        Returns
+        -------
+        SubsetFit
+            The least-squares fit on the chosen columns, with the subset of each size.
+
+        Examples
+        --------
+        >>> import penreg as pr
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> pr.{name}(X, y, size=2).selected
+        ['bmi', 's5']
         """
         labels = {"folds": folds} if isinstance(folds, str) or hasattr(folds, "iloc") else {}
         data, named = read_dataset(
@@ -75,7 +88,7 @@ def _selector(name: str, title: str, search: Search, description: str) -> Select
         )
 
     select.__name__ = select.__qualname__ = name
-    select.__doc__ = f"{description}\n\n{cleandoc(select.__doc__ or '')}"
+    select.__doc__ = f"{description}\n\n{cleandoc(select.__doc__ or '').format(name=name)}"
     return select
 
 
@@ -163,8 +176,9 @@ best_subset = _selector(
     "best_subset",
     "Best subset",
     search_exact,
-    "Minimize RSS subject to ‖b‖₀ <= size, exactly, by branch and bound.\n\n"
-    "A search that can't be expected to finish is refused before it starts.",
+    "Find the `size` columns whose least-squares fit has the least residual sum of squares.\n\n"
+    "The search is exact, by branch and bound. One that can't be expected to finish is refused\n"
+    "before it starts.",
 )
 forward = _selector(
     "forward",

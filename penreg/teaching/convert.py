@@ -39,11 +39,12 @@ def convert_lambda(
     Parameters
     ----------
     lam : float or array
-        On the scale of `source`.
+        Lambda on the scale of `source`.
     source, target : str
         Rows of the table. The columns of X must be scaled alike on both sides: scikit-learn does
         not standardize them, and nor does glmnet in penreg's way when there is no intercept.
     penalty : {"lasso", "ridge"}
+        The column of the table.
     n : int, optional
         The number of rows, for the scales with a plain RSS. `y` or `weights` also gives it.
     y : array, optional
@@ -51,7 +52,15 @@ def convert_lambda(
     weights : array, optional
         The rows' weights. RSS is then weighted, and n is their sum.
     intercept : bool
-        Without one, glmnet's sd(y) is the root mean square.
+        Whether the model has one. Without one, glmnet's sd(y) is the root mean square.
+
+    Examples
+    --------
+    This is penreg's lambda for scikit-learn's ``Ridge(alpha=10)`` on 100 rows.
+
+    >>> import penreg as pr
+    >>> print(pr.convert_lambda(10, "sklearn", penalty="ridge", n=100))
+    0.05
     """
     ridge = _RIDGE[_choice(penalty, "penalty", tuple(_RIDGE))]
     source, target = _choice(source, "source", _SCALES), _choice(target, "target", _SCALES)

@@ -42,7 +42,7 @@ def equivalence(
     weights: Any = None,
     offset: Any = None,
 ) -> Equivalence:
-    """Solve both forms of a model separately, and compare them.
+    """Solve both forms of a model separately, and return their comparison as an `Equivalence`.
 
     ::
 
@@ -62,6 +62,15 @@ def equivalence(
         penalty is not convex it is evenly spaced budgets, since lambdas skip some of those.
     points : int
         The size of the default grid.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [5, 3, -3, -5]  # y = 4 x1 + x2
+    >>> lasso = pr.Model(pr.Squared(), pr.L1())
+    >>> result = pr.equivalence(lasso, X, y, lams=[1.5])
+    >>> result.penalized[0].coef.round(2), result.constrained[0].coef.round(2)
+    (array([2.5, 0. ]), array([2.5, 0. ]))
     """
     require_model(model)
     grid = Grid.checked(model, lams, budgets, None, points, None)
@@ -102,10 +111,12 @@ def _at_multipliers(solve: Callable[[Grid], Path], lams: Floats) -> list[Fit | N
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Equivalence(Summarized):
-    """Pairs of fits, one from each form.
+    """Pairs of fits, one from each form, as `equivalence` returns them.
 
     Attributes
     ----------
+    model : Model
+        The model that was solved.
     start : str
         The form that was solved first.
     penalized, constrained : tuple of Fit
@@ -114,6 +125,19 @@ class Equivalence(Summarized):
         For each row, why the two forms' lambdas, budgets or coefficients do not pair off, or "".
     not_unique : tuple of bool
         Whether other coefficients were found with the constrained fit's loss and penalty.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [5, 3, -3, -5]  # y = 4 x1 + x2
+    >>> lasso = pr.Model(pr.Squared(), pr.L1())
+    >>> result = pr.equivalence(lasso, X, y, lams=[3, 2, 0.5])
+    >>> result.to_frame()[["lam", "budget", "multiplier"]].round(2)
+       lam  budget  multiplier
+    0  3.0     1.0         3.0
+    1  2.0     2.0         2.0
+    2  0.5     4.0         0.5
+    >>> report, axes = result.summary(), result.plot()
     """
 
     model: Model

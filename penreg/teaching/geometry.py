@@ -66,6 +66,16 @@ def plot_geometry(
     Returns
     -------
     The axes: an array of them for a list of models. With "both", three for each model, in a row.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    >>> lasso = pr.Model(pr.Squared(), pr.L1())
+    >>> axes = pr.plot_geometry(lasso, X[["s1", "bmi"]], y, budget=20, form="both")
+    >>> len(axes)
+    3
     """
     if form not in ("constrained", "penalized", "both"):
         raise InputError(f'form must be "constrained", "penalized" or "both"; got {form!r}.')

@@ -36,11 +36,15 @@ def plot_optimality(
     labels: int = 10,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw each column's covariance with the residual, c_j = z_j'r / n, against ±lambda.
+    """Draw the lasso's optimality conditions, and return the Matplotlib axes.
 
-    At the optimum c_j = lambda sign(b_j) where b_j is not 0, and |c_j| <= lambda where it is. For
-    other losses r is minus the loss's slope. The slope of any smooth penalty is taken off c_j,
-    and what is left is divided by the column's L1 weight.
+    Each standardized column z has a covariance with the residual r, which is drawn against ±lambda:
+
+    .. math:: c_j = z_j' r / n
+
+    At the optimum it is lambda times the sign of the coefficient, or lies between -lambda and
+    lambda if the coefficient is 0. For other losses r is minus the loss's slope. The slope of any
+    smooth penalty is taken off c_j, and what is left is divided by the column's L1 weight.
 
     Parameters
     ----------
@@ -52,6 +56,14 @@ def plot_optimality(
         With too many columns to name them all, how many of the largest coefficients to name.
     ax
         Where to draw; by default, a new figure.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    >>> lasso = pr.Model(pr.Squared(), pr.L1())
+    >>> ax = pr.plot_optimality(lasso, X, y, lam=10)
     """
     labels = as_count(labels, "labels", minimum=0)
     sweep = Sweep(model, X, y, weights, offset)
@@ -90,10 +102,13 @@ def plot_thresholds(
     limit: float | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw argmin over b of (z - b)² / 2 + lam P(b) against z, by fitting at each z.
+    r"""Draw what each penalty does to a least-squares coefficient z, and return the axes.
 
-    With orthonormal columns, this is what a penalty does to each least-squares coefficient z.
-    `SCAD` and `MCP` have lam inside them.
+    With orthonormal columns, the penalized coefficient is
+
+    .. math:: \arg\min_b (z - b)^2 / 2 + \lambda P(b)
+
+    The curves come from fitting at each z. `SCAD` and `MCP` have lambda inside them.
 
     Parameters
     ----------
@@ -105,6 +120,11 @@ def plot_thresholds(
         The largest z; by default 4 lam.
     ax
         Where to draw; by default, a new figure.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> ax = pr.plot_thresholds([pr.L1(), pr.L2()], lam=1)
     """
     given = [L1(), L2(), Lq(0.5)] if penalties is None else penalties
     listed: Any = given if isinstance(given, list | tuple) else [given]

@@ -44,7 +44,7 @@ class MissingExtraError(PenregError, ImportError):
 
 @dataclass(frozen=True, repr=False)
 class Explorer:
-    """An interactive figure, which shows itself at the end of a notebook's cell.
+    """An interactive figure from `explorer`, which shows itself at the end of a notebook's cell.
 
     Attributes
     ----------
@@ -52,6 +52,14 @@ class Explorer:
         The first model's panels and slider.
     path : Path
         The first model's fit at each position of the slider.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [5, 3, -3, -5]  # y = 4 x1 + x2
+    >>> lasso = pr.Model(pr.Squared(), pr.L1())
+    >>> pr.explorer([lasso], X, y, points=10).save("lasso.html").name
+    'lasso.html'
     """
 
     figure: Figure
@@ -87,7 +95,7 @@ def explorer(
     weights: Any = None,
     offset: Any = None,
 ) -> Explorer:
-    """Solve the constrained form at many budgets, and put them on a slider with their lambdas.
+    """Put the fits at many budgets on a slider with their lambdas, and return an `Explorer`.
 
     The panels show the frontier, the path and lambda against the budget, beside the pictures of
     both forms for two features, or the coefficients for any other number.
@@ -102,6 +110,15 @@ def explorer(
     points
         The slider's positions, from the least budget to just past the one that stops binding.
         There may be up to 1,000.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [5, 3, -3, -5]  # y = 4 x1 + x2
+    >>> lasso = pr.Model(pr.Squared(), pr.L1())
+    >>> explorer = pr.explorer([lasso], X, y, points=10)
+    >>> explorer.path[-1].coef.round(2)  # The last budget does not bind.
+    array([4., 1.])
     """
     if find_spec("plotly") is None:
         raise MissingExtraError(

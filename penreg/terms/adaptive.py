@@ -31,12 +31,23 @@ class _Learned(ShrinkagePenalty):
 
 
 class AdaptiveL1(_Learned):
-    """Σ |b_j| / |pilot_j|^gamma: Zou's adaptive lasso, which shrinks large coefficients less.
+    r"""Zou's adaptive lasso, which shrinks large coefficients less than small ones.
+
+    .. math:: P(b) = \sum_j |b_j| / |c_j|^\gamma
+
+    The coefficients c come from a first, or pilot, fit that penreg makes on the same rows.
 
     Parameters
     ----------
     gamma : float
         How sharply the weights tell large coefficients from small ones.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [5, 3, -3, -5]  # y = 4 x1 + x2
+    >>> pr.Model(pr.Squared(), pr.AdaptiveL1()).fit(X, y, lam=2).coef.round(2)
+    array([3.5, 0. ])
     """
 
     notation = (
@@ -52,15 +63,26 @@ class AdaptiveL1(_Learned):
 
 
 class TuningFreeL1(_Learned):
-    """Σ s log(n) / n |b_j| / |pilot_j|: the LAD-lasso of Wang, Li and Jiang (2007).
+    r"""The penalty of Wang, Li and Jiang's (2007) LAD-lasso, which needs no tuning.
 
-    It needs no lambda: ``Model(Absolute(), fixed=TuningFreeL1()).fit(X, y)``, or ``lam=1``.
+    .. math:: P(b) = (s \log(n) / n) \sum_j |b_j| / |c_j|
+
+    The coefficients c come from a first, or pilot, fit that penreg makes on the same rows. Use it
+    with `Absolute`, either as the `fixed` penalty or at ``lam=1``.
 
     Parameters
     ----------
     scale : float, optional
         s. By default it is a robust scale of the residuals, so that the fit does not depend on
         the units of y. The paper has s = 1.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    >>> pr.Model(pr.Absolute(), fixed=pr.TuningFreeL1()).fit(X[["age", "bmi", "s5"]], y).selected
+    ['bmi', 's5']
     """
 
     needs_rows = True

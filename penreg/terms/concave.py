@@ -20,10 +20,27 @@ SlopePiece = tuple[float, float, float]
 
 
 class ConcavePenalty(Penalty):
-    """Σ p(|b_j|; λ), for a p that rises from p(0) = 0 ever more slowly.
+    r"""The base class of `SCAD`, `MCP` and other penalties that level off.
 
-    A subclass needs only `value_at` and `slope_at`. Lambda is inside p, so there is no budget
-    form, and a multiple w * penalty is Σ p(|b_j|; w λ). A fit is a local solution.
+    .. math:: \sum_j p(|b_j|; \lambda)
+
+    The function p rises from p(0) = 0 ever more slowly. A subclass needs only `value_at` and
+    `slope_at`. Lambda is inside p, so there is no budget form, and multiplying the penalty by w
+    multiplies that lambda by w. A fit is a local solution.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import penreg as pr
+    >>> class Logarithm(pr.ConcavePenalty):
+    ...     def value_at(self, size, lam):
+    ...         return lam * np.log1p(size)
+    ...
+    ...     def slope_at(self, size, lam):
+    ...         return lam / (1 + size)
+    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [5, 3, -3, -5]  # y = 4 x1 + x2
+    >>> pr.Model(pr.Squared(), Logarithm()).fit(X, y, lam=1.5).coef.round(2)
+    array([3.68, 0.  ])
     """
 
     sees_scaled = True
@@ -37,7 +54,7 @@ class ConcavePenalty(Penalty):
 
     @abstractmethod
     def value_at(self, size: Floats, lam: float | Floats) -> Floats:
-        """Return p(size; lam) for each size = |b_j|, in NumPy, broadcasting over `lam`."""
+        """Return p(size; lam) for each ``size = |b_j|``, in NumPy, broadcasting over `lam`."""
 
     @abstractmethod
     def slope_at(self, size: Floats, lam: float | Floats) -> Floats:
@@ -80,15 +97,28 @@ class Power(ConcavePenalty):
 
 
 class SCAD(ConcavePenalty):
-    """The smoothly clipped absolute deviation (Fan and Li 2001).
+    r"""The smoothly clipped absolute deviation, which spares large coefficients (Fan and Li 2001).
 
-    Its slope in t = |b_j| is the lasso's λ up to t = λ, then (gamma λ - t) / (gamma - 1), and 0
-    from t = gamma λ on, so that large coefficients are not shrunk.
+    Its slope at a coefficient of size t is
+
+    .. math:: p'(t) = \min(\lambda, \max(0, \gamma \lambda - t) / (\gamma - 1))
+
+    That is the lasso's slope up to t = λ, and 0 from t = gamma λ on. The penalty is not convex, so
+    a fit is a local solution, and it has no budget form.
 
     Parameters
     ----------
     gamma : float
         Above 2. The larger it is, the nearer the penalty is to the lasso.
+
+    Examples
+    --------
+    The lasso would shrink the first coefficient to 2.8.
+
+    >>> import penreg as pr
+    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [5, 3, -3, -5]  # y = 4 x1 + x2
+    >>> pr.Model(pr.Squared(), pr.SCAD(gamma=3)).fit(X, y, lam=1.2).coef.round(2)
+    array([4., 0.])
     """
 
     notation = (
@@ -115,15 +145,28 @@ class SCAD(ConcavePenalty):
 
 
 class MCP(ConcavePenalty):
-    """The minimax concave penalty (Zhang 2010).
+    r"""The minimax concave penalty, which spares large coefficients (Zhang 2010).
 
-    Its slope in t = |b_j| is λ - t / gamma, and 0 from t = gamma λ on, so that large coefficients
-    are not shrunk.
+    Its slope at a coefficient of size t is
+
+    .. math:: p'(t) = \max(0, \lambda - t / \gamma)
+
+    That starts as the lasso's slope, and is 0 from t = gamma λ on. The penalty is not convex, so a
+    fit is a local solution, and it has no budget form.
 
     Parameters
     ----------
     gamma : float
         Above 1. The larger it is, the nearer the penalty is to the lasso.
+
+    Examples
+    --------
+    The lasso would shrink the first coefficient to 2.8.
+
+    >>> import penreg as pr
+    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [5, 3, -3, -5]  # y = 4 x1 + x2
+    >>> pr.Model(pr.Squared(), pr.MCP()).fit(X, y, lam=1.2).coef.round(2)
+    array([4., 0.])
     """
 
     notation = (

@@ -16,7 +16,21 @@ if TYPE_CHECKING:
 
 
 class Constraint(Term):
-    """A convex set of coefficients in the data's units. A subclass needs only `conditions`."""
+    """The base class of constraints: a convex set of coefficients, in the data's units.
+
+    A subclass needs only `conditions`.
+
+    Examples
+    --------
+    >>> import cvxpy as cp
+    >>> import penreg as pr
+    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [5, 3, -3, -5]  # y = 4 x1 + x2
+    >>> class Rising(pr.Constraint):
+    ...     def conditions(self, coef):
+    ...         return [cp.diff(coef) >= 0]
+    >>> pr.Model(pr.Squared(), constraints=[Rising()]).fit(X, y).coef.round(2)
+    array([2.5, 2.5])
+    """
 
     #: Whether it involves the intercept too, as one that is added to a compiled problem may.
     sees_intercept = False

@@ -16,15 +16,23 @@ if TYPE_CHECKING:
 
 
 class Bounds(Constraint):
-    """lower <= b_j <= upper. ``Bounds(0)`` keeps every coefficient non-negative.
+    """The constraint lower <= b_j <= upper on each coefficient, in the data's units.
 
-    Its multiplier has an entry for each column: positive where the upper bound binds, and negative
-    where the lower one does.
+    ``Bounds(0)`` keeps every coefficient non-negative. The constraint's entry in
+    ``fit.multipliers`` has a number for each column, which is positive where the upper bound binds,
+    and negative where the lower one does.
 
     Parameters
     ----------
     lower, upper : float, array or dict, optional
         One limit for all columns, one for each, or a dict by name or position.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [5, 3, -3, -5]  # y = 4 x1 + x2
+    >>> pr.Model(pr.Squared(), constraints=[pr.Bounds(0, 3)]).fit(X, y).coef.round(2)
+    array([3., 1.])
     """
 
     def __init__(self, lower: Any = None, upper: Any = None) -> None:
@@ -63,9 +71,10 @@ class Bounds(Constraint):
 
 
 class Linear(Constraint):
-    """lower <= A b <= upper. ``Linear(np.ones(p), 1, 1)`` makes the coefficients sum to one.
+    """The constraint lower <= A b <= upper on the coefficients, in the data's units.
 
-    Its multiplier has an entry for each row, signed as that of `Bounds`.
+    Equal limits make an equation. The constraint's entry in ``fit.multipliers`` has a number for
+    each row of A, signed as for `Bounds`.
 
     Parameters
     ----------
@@ -73,6 +82,15 @@ class Linear(Constraint):
         One row or several, with a column for each coefficient, by position or by name.
     lower, upper : float or array, optional
         The limits of all rows, or of each.
+
+    Examples
+    --------
+    These coefficients must sum to one.
+
+    >>> import penreg as pr
+    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [5, 3, -3, -5]  # y = 4 x1 + x2
+    >>> pr.Model(pr.Squared(), constraints=[pr.Linear([1, 1], 1, 1)]).fit(X, y).coef.round(2)
+    array([ 2., -1.])
     """
 
     def __init__(self, A: Any, lower: Any = None, upper: Any = None) -> None:

@@ -21,7 +21,11 @@ if TYPE_CHECKING:
 
 
 class Cox(Loss):
-    """Σ_events [log Σ_(j at risk) exp(eta_j) - eta_i] / n: the negative log partial likelihood.
+    r"""The negative log partial likelihood of Cox's model, for survival times.
+
+    .. math:: (1 / n) \sum_i [\log \sum_{j \in R_i} \exp(\eta_j) - \eta_i]
+
+    The outer sum is over the events, and R_i holds the rows at risk at event i.
 
     y is a `Survival`, or two columns: the time, and 1 for an event or 0 for censoring. At risk are
     the rows of the event's stratum whose (start, time] holds its time. Times that differ only by
@@ -34,6 +38,20 @@ class Cox(Loss):
         With d events at one time, Efron's method takes k / d of their risk out of the k-th one's
         sum; Breslow's takes none. Whole weights equal repeated rows under Breslow's only, since
         repeated events would be tied.
+
+    Examples
+    --------
+    The example finds the hazard ratio, then each group's chance of surviving past time 4.
+
+    >>> import penreg as pr
+    >>> X = [[1], [1], [0], [1], [0], [0]]
+    >>> y = pr.Survival(time=[1, 2, 3, 5, 6, 8], event=[1, 1, 1, 1, 1, 0])
+    >>> fit = pr.Model(pr.Cox()).fit(X, y)
+    >>> fit.ratios().to_numpy().round(1)
+    array([5.4])
+    >>> fit.survival([[0], [1]], times=[4]).round(2)
+    array([[0.78],
+           [0.27]])
     """
 
     response = "survival"

@@ -123,7 +123,9 @@ class _FromFunction(Term):
 
 
 class CustomLoss(_FromFunction, Loss):
-    """A loss from ``function(y, eta)``, a convex CVXPY expression with one entry for each row.
+    """A loss that you write as ``function(y, eta)`` in CVXPY.
+
+    The function returns a convex expression with one entry for each row. penreg takes their mean.
 
     Parameters
     ----------
@@ -134,6 +136,16 @@ class CustomLoss(_FromFunction, Loss):
         What summaries and errors call the term.
     link : {"identity", "log", "logit"}
         eta is this function of the prediction.
+
+    Examples
+    --------
+    This loss costs nothing for residuals between -0.5 and 0.5.
+
+    >>> import cvxpy as cp
+    >>> import penreg as pr
+    >>> tube = pr.CustomLoss(lambda y, eta: cp.pos(cp.abs(y - eta) - 0.5))
+    >>> pr.Model(tube, pr.L1()).fit([[1], [2], [3]], [2, 4, 6], lam=0.01).coef.round(2)
+    array([1.5])
     """
 
     _arguments: tuple[str, ...] = "y", "eta"
@@ -169,10 +181,25 @@ class CustomLoss(_FromFunction, Loss):
 
 
 class JointLoss(CustomLoss):
-    """A loss from ``function(y, eta, weights)``, one convex scalar for all the rows together.
+    """A loss of all the rows together, which you write as ``function(y, eta, weights)`` in CVXPY.
 
-    It stands in place of the mean loss, and the weights sum to 1. The other parameters, and what
-    else the function may do, are as for `CustomLoss`.
+    Parameters
+    ----------
+    function : callable
+        It returns one convex scalar, which stands in place of the mean loss. The weights sum to 1.
+        It may do whatever else a `CustomLoss`'s function may.
+    name, link
+        As for `CustomLoss`.
+
+    Examples
+    --------
+    This fit minimizes the largest residual.
+
+    >>> import cvxpy as cp
+    >>> import penreg as pr
+    >>> worst = pr.JointLoss(lambda y, eta, weights: cp.norm_inf(y - eta))
+    >>> pr.Model(worst).fit([[0], [1], [2]], [0, 3, 2]).predict([[0], [1], [2]]).round(2)
+    array([1., 2., 3.])
     """
 
     joint = whole = True
@@ -193,10 +220,28 @@ class JointLoss(CustomLoss):
 
 
 class CustomPenalty(_FromFunction, Penalty):
-    """A penalty from ``function(beta)``, a convex scalar CVXPY expression.
+    """A penalty that you write as ``function(beta)`` in CVXPY.
 
-    It sees the coefficients in the data's units, unless it is `.scaled()`. The function may have a
-    further parameter `data`, make variables of its own, and return ``(expression, constraints)``.
+    It sees the coefficients in the data's units, unless you call its `Penalty.scaled`.
+
+    Parameters
+    ----------
+    function : callable
+        It returns a convex scalar expression, without lambda. It may have a further parameter
+        `data`, make variables of its own, and return ``(expression, constraints)``.
+    name : str, optional
+        What summaries and errors call the term.
+
+    Examples
+    --------
+    This lasso shrinks towards 2 instead of 0.
+
+    >>> import cvxpy as cp
+    >>> import penreg as pr
+    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [5, 3, -3, -5]  # y = 4 x1 + x2
+    >>> near_two = pr.CustomPenalty(lambda b: cp.norm1(b - 2))
+    >>> pr.Model(pr.Squared(), near_two).fit(X, y, lam=1.5).coef.round(2)
+    array([2.5, 2. ])
     """
 
     def prepare(self, context: Context) -> Penalty:
@@ -210,10 +255,26 @@ class CustomPenalty(_FromFunction, Penalty):
 
 
 class CustomConstraint(_FromFunction, Constraint):
-    """Constraints from ``function(coef)``, a list of convex CVXPY constraints.
+    """A constraint that you write as ``function(coef)`` in CVXPY.
 
-    They see the coefficients in the data's units. The multiplier is CVXPY's dual values, joined.
-    The function may have a further parameter `data`, and make variables of its own.
+    It sees the coefficients in the data's units. Its entry in ``fit.multipliers`` is CVXPY's dual
+    values, joined.
+
+    Parameters
+    ----------
+    function : callable
+        It returns a list of convex CVXPY constraints. It may have a further parameter `data`, and
+        make variables of its own.
+    name : str, optional
+        What summaries and errors call the term.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [5, 3, -3, -5]  # y = 4 x1 + x2
+    >>> rising = pr.CustomConstraint(lambda b: [b[0] <= b[1]])
+    >>> pr.Model(pr.Squared(), constraints=[rising]).fit(X, y).coef.round(2)
+    array([2.5, 2.5])
     """
 
     def prepare(self, context: Context) -> Constraint:

@@ -26,14 +26,24 @@ _ROUND_OFF = 2e-15
 
 
 class GeneralizedL1(Penalty):
-    """‖D b‖₁: the generalized lasso, on the coefficients in the data's units.
+    r"""The generalized lasso, which sets chosen combinations of the coefficients to zero.
 
-    Where a row of D is a difference of two coefficients, those that it fuses are exactly equal.
+    .. math:: P(b) = \|D b\|_1
+
+    It applies to the coefficients in the data's units. Where a row of D is a difference of two
+    coefficients, those that it fuses are exactly equal.
 
     Parameters
     ----------
     D : array, sparse matrix, frame or list of dicts
         One column for each coefficient, by position or by name.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [5, 3, -3, -5]  # y = 4 x1 + x2
+    >>> pr.Model(pr.Squared(), pr.GeneralizedL1([[1, -1]])).fit(X, y, lam=2).coef.round(2)
+    array([2.5, 2.5])
     """
 
     is_seminorm = True
@@ -188,7 +198,20 @@ class _Differences(Penalty):
 
 
 class Fused(_Differences):
-    """Σ |b_(j+1) - b_j|: the fused lasso, which makes runs of neighbours exactly equal."""
+    r"""The fused lasso, which makes runs of neighbouring coefficients exactly equal.
+
+    .. math:: P(b) = \sum_j |b_{j+1} - b_j|
+
+    Examples
+    --------
+    With the identity matrix as X, the coefficients are a smoothed copy of y.
+
+    >>> import numpy as np
+    >>> import penreg as pr
+    >>> model = pr.Model(pr.Squared(), pr.Fused(), intercept=False)
+    >>> model.fit(np.eye(6), [1, 2, 0, 8, 6, 7], lam=0.5).coef.round(2)
+    array([2., 2., 2., 6., 6., 6.])
+    """
 
     notation = "Σ_$j |${b}_(j+1) - ${b}_j|", r"\sum_$j |${b}_{j+1} - ${b}_j|"
 
@@ -200,7 +223,11 @@ class Fused(_Differences):
 
 
 class TrendFilter(_Differences):
-    """‖D b‖₁ for differences taken `order` + 1 times, which makes b piecewise polynomial.
+    r"""Trend filtering, which makes the sequence of coefficients piecewise polynomial.
+
+    .. math:: P(b) = \|D b\|_1
+
+    The matrix D takes differences of neighbours, `order` + 1 times over.
 
     Parameters
     ----------
@@ -208,6 +235,16 @@ class TrendFilter(_Differences):
         0 for constant pieces, 1 for linear ones, 2 for quadratic ones, and so on.
     positions : array, optional
         Where the coefficients lie, in rising order, if they are not evenly spaced.
+
+    Examples
+    --------
+    With the identity matrix as X, the coefficients are a smoothed copy of y.
+
+    >>> import numpy as np
+    >>> import penreg as pr
+    >>> model = pr.Model(pr.Squared(), pr.TrendFilter(order=1), intercept=False)
+    >>> model.fit(np.eye(7), [1, 3, 4, 7, 5, 2, 1], lam=0.2).coef.round(1)
+    array([1.4, 2.9, 4.4, 6. , 4.4, 2.8, 1.2])
     """
 
     notation = (

@@ -19,9 +19,12 @@ if TYPE_CHECKING:
 
 
 class GroupL1(Penalty):
-    """Σ_g √size_g ‖b_g‖₂, which sets whole groups exactly to zero.
+    r"""The group lasso, which sets whole groups of coefficients exactly to zero.
 
-    ``GroupL1(groups) + L1()`` is the sparse-group lasso.
+    .. math:: P(b) = \sum_g \sqrt{p_g} \|b_g\|_2
+
+    Group g has p_g columns, whose coefficients are b_g. ``GroupL1(groups) + L1()`` is the
+    sparse-group lasso.
 
     Parameters
     ----------
@@ -32,6 +35,15 @@ class GroupL1(Penalty):
         group, so that a categorical column's dummies enter together.
     weights : array, optional
         One for each group, in order of first appearance, in place of √size.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    >>> penalty = pr.GroupL1({"person": ["age", "sex"], "body": ["bmi", "bp"]})
+    >>> pr.Model(pr.Squared(), penalty).fit(X[["age", "sex", "bmi", "bp"]], y, lam=20).selected
+    ['bmi', 'bp']
     """
 
     sees_scaled = True

@@ -18,10 +18,22 @@ _SLIP = 1e-9  # A dual that is outside its domain by less than this is taken to 
 
 
 class Hinge(Loss):
-    """max(0, 1 - t eta), where t is -1 for the first of two labels and 1 for the second.
+    r"""The hinge loss of a support vector machine, for two classes.
+
+    .. math:: l = \max(0, 1 - t \eta)
+
+    Here t is -1 for the first of the two labels, and 1 for the second.
 
     With `L2` it is the linear support vector machine (Cortes and Vapnik 1995). It estimates no
     probability: `predict` gives eta, whose sign is the class, and `predict_label` the label.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> X, y = [[-2], [-1], [1], [2]], ["no", "no", "yes", "yes"]
+    >>> fit = pr.Model(pr.Hinge(), pr.L1()).fit(X, y, lam=0.01)
+    >>> fit.predict_label([[-3], [3]]).tolist()
+    ['no', 'yes']
     """
 
     response = "labels"

@@ -17,10 +17,23 @@ if TYPE_CHECKING:
 
 
 class Logistic(Loss):
-    """log(1 + exp(eta)) - y eta, where y is 1 for the second of two labels.
+    r"""The loss of logistic regression, for two classes.
 
-    The labels are sorted, unless y is categorical and gives them an order of its own. y may
-    instead hold proportions of successes, with the trials as weights, for the binomial fit.
+    .. math:: l = \log(1 + e^\eta) - y \eta
+
+    Here eta is the log odds, and y is 1 for the second of the two labels. The labels are sorted,
+    unless y is categorical and gives them an order of its own. y may instead hold proportions of
+    successes, with the trials as weights, for the binomial fit.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> X, y = [[0], [0], [0], [1], [1], [1]], ["no", "no", "yes", "no", "yes", "yes"]
+    >>> fit = pr.Model(pr.Logistic()).fit(X, y)
+    >>> fit.predict([[0], [1]]).round(2)
+    array([0.33, 0.67])
+    >>> fit.predict_label([[0], [1]]).tolist()
+    ['no', 'yes']
     """
 
     response = "labels"
@@ -93,7 +106,19 @@ class Logistic(Loss):
 
 
 class Poisson(PowerFamily):
-    """exp(eta) - y eta, for counts or rates. Give an exposure t as ``offset=np.log(t)``."""
+    r"""The loss of Poisson regression, for counts or rates of mean exp(eta).
+
+    .. math:: l = e^\eta - y \eta
+
+    Give an exposure t, such as the time observed, as ``offset=np.log(t)``.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> X, y = [[0], [0], [1], [1]], [1, 3, 4, 8]
+    >>> pr.Model(pr.Poisson()).fit(X, y).predict([[0], [1]]).round(2)
+    array([2., 6.])
+    """
 
     response = "counts"
     power = 1.0

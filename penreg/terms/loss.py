@@ -46,10 +46,24 @@ class LinearPieces(NamedTuple):
 
 
 class Loss(Term):
-    """A convex function l(y, eta) of each row's response and linear predictor.
+    """The base class of losses: a convex function l(y, eta) of a row's response and predictor.
 
-    A subclass needs only `expression`. With `value`, `gradient` and `curvature` as well, it gets
-    the native solvers. The NumPy methods must broadcast: `eta` has a row for each point of a path.
+    Losses add to losses, and can be multiplied by a non-negative number.
+
+    A subclass needs only `expression`. With `gradient` and `curvature` as well, it gets the native
+    solvers, and `value` saves evaluating the expression. Those three are written in NumPy and must
+    broadcast, since `eta` may have a row for each point of a path.
+
+    Examples
+    --------
+    >>> import cvxpy as cp
+    >>> import penreg as pr
+    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [5, 3, -3, -5]  # y = 4 x1 + x2
+    >>> class SquaredError(pr.Loss):
+    ...     def expression(self, y, eta):
+    ...         return cp.square(y - eta)
+    >>> pr.Model(SquaredError(), pr.L1()).fit(X, y, lam=3).coef.round(2)
+    array([2.5, 0. ])
     """
 
     #: Whether the loss is a function of r = y - eta alone, least at r = 0. There it is 0, unless

@@ -19,7 +19,19 @@ if TYPE_CHECKING:
 
 
 class Squared(Loss):
-    """r² / 2: least squares."""
+    """The loss of least squares, which estimates the mean of y.
+
+    .. math:: l = r^2 / 2
+
+    Here r is a row's residual. The mean loss is therefore RSS / 2n.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [5, 3, -3, -5]  # y = 4 x1 + x2
+    >>> pr.Model(pr.Squared()).fit(X, y).coef.round(2)
+    array([4., 1.])
+    """
 
     of_residual = True
     quadratic = 1.0
@@ -110,7 +122,19 @@ class _Pinball(Loss):
 
 
 class Absolute(_Pinball):
-    """|r|: least absolute deviations (LAD), which estimate the conditional median."""
+    """The loss of least absolute deviations (LAD), which estimates the median of y.
+
+    .. math:: l = |r|
+
+    Here r is a row's residual. An outlier in y moves the fit far less than under `Squared`.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> X, y = [[1], [2], [3], [4], [5]], [1, 2, 3, 4, 50]  # y = x, but for one outlier
+    >>> pr.Model(pr.Absolute()).fit(X, y).coef.round(2)
+    array([1.])
+    """
 
     notation = "|y_i - η_i|", r"|y_i - \eta_i|"
 
@@ -120,7 +144,11 @@ class Absolute(_Pinball):
 
 
 class Quantile(_Pinball):
-    """r (tau - [r < 0]), which estimates a conditional quantile.
+    r"""The pinball loss, which estimates a quantile of y.
+
+    .. math:: l = \max(\tau r, (\tau - 1) r)
+
+    Here r is a row's residual.
 
     Parameters
     ----------
@@ -128,6 +156,15 @@ class Quantile(_Pinball):
         The quantile, strictly between 0 and 1. A list gives `coef` and `predict` a column for
         each, in the order given. Each row's predictions are then sorted so that they never cross
         (Chernozhukov, Fernández-Val and Galichon 2010).
+
+    Examples
+    --------
+    The two groups have the upper quartiles 4 and 40.
+
+    >>> import penreg as pr
+    >>> X, y = [[0]] * 5 + [[1]] * 5, [1, 2, 3, 4, 5, 10, 20, 30, 40, 50]
+    >>> pr.Model(pr.Quantile(0.75)).fit(X, y).predict([[0], [1]]).round(2)
+    array([ 4., 40.])
     """
 
     def __init__(self, tau: float | Sequence[float]) -> None:
@@ -226,13 +263,24 @@ def _as_taus(given: Any) -> tuple[float, ...]:
 
 
 class Huber(Loss):
-    """r² / 2 up to delta, and delta (|r| - delta / 2) beyond.
+    r"""Huber's robust loss, which is squared for small residuals r and linear for large ones.
+
+    .. math:: l = r^2 / 2 \text{ if } |r| \le \delta, \text{ else } \delta (|r| - \delta / 2)
 
     Parameters
     ----------
     delta : float, optional
         Where the loss turns linear, in the units of y. By default it is 1.345 times a robust scale
         of the residuals, which keeps 95% of the efficiency of least squares under normal errors.
+
+    Examples
+    --------
+    Least squares would give these data a slope of 10.
+
+    >>> import penreg as pr
+    >>> X, y = [[1], [2], [3], [4], [5]], [1, 2, 3, 4, 50]  # y = x, but for one outlier
+    >>> pr.Model(pr.Huber(delta=1)).fit(X, y).coef.round(2)
+    array([1.5])
     """
 
     of_residual = True

@@ -45,9 +45,21 @@ class MatrixPenalty(Penalty):
 
 
 class MultiTaskL1(MatrixPenalty):
-    """Σ_j ‖B_j‖₂ over the features' rows, which selects a feature for all responses at once.
+    r"""The multi-task lasso, which selects a feature for all the responses at once.
 
-    With one response it is the lasso (Obozinski, Taskar and Jordan 2010).
+    .. math:: P(B) = \sum_j \|B_j\|_2
+
+    Row j of the matrix B holds feature j's coefficients. With one response this is the lasso
+    (Obozinski, Taskar and Jordan 2010).
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> X = [[1, 1], [1, -1], [-1, 1], [-1, -1]]
+    >>> Y = [[5, 4], [3, 2], [-3, -2], [-5, -4]]
+    >>> pr.Model(pr.Squared(), pr.MultiTaskL1()).fit(X, Y, lam=2.5).coef.round(2)
+    array([[2. , 1.5],
+           [0. , 0. ]])
     """
 
     notation = "Σ_$j ‖${b}_j‖₂", r"\sum_$j \| ${b}_j \|_2"
@@ -60,9 +72,20 @@ class MultiTaskL1(MatrixPenalty):
 
 
 class Nuclear(MatrixPenalty):
-    """The sum of B's singular values, which lowers its rank (Yuan and others 2007).
+    r"""The nuclear norm, which lowers the rank of a matrix of coefficients (Yuan and others 2007).
 
-    The singular values that it sets to zero are zero to round-off. With one response it is ‖b‖₂.
+    .. math:: P(B) = \sum_k \sigma_k(B)
+
+    The sum is over the singular values of B, which has a row for each feature and a column for each
+    response. Those that it sets to zero are zero to round-off. With one response it is ‖b‖₂.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> X = [[1, 1], [1, -1], [-1, 1], [-1, -1]]
+    >>> Y = [[5, 4], [3, 2], [-3, -2], [-5, -4]]
+    >>> pr.Model(pr.Squared(), pr.Nuclear()).fit(X, Y, lam=1).rank
+    1
     """
 
     notation = (

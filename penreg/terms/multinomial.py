@@ -27,11 +27,25 @@ _ROWS_AT_ONCE = 2048  # Of the data: each column of a stacked block needs its ow
 
 
 class Multinomial(Loss):
-    """log Σ_k exp(eta_k) - eta_y, with a column of coefficients for each class.
+    r"""The loss of multinomial logistic regression, for any number of classes.
+
+    .. math:: l = \log \sum_k \exp(\eta_k) - \eta_y
+
+    Each class k has its own column of coefficients, and so its own linear predictor.
 
     y holds labels. The classes are sorted, unless y is categorical and gives them an order of its
     own. Adding one number to all of a feature's coefficients changes no probability, so the penalty
     settles it; the intercepts, and the coefficients of an unpenalized feature, sum to 0.
+
+    Examples
+    --------
+    `predict` gives each class's probability.
+
+    >>> import penreg as pr
+    >>> X, y = [[0]] * 4 + [[1]] * 4, ["a", "a", "b", "c", "a", "b", "c", "c"]
+    >>> pr.Model(pr.Multinomial()).fit(X, y).predict([[0], [1]]).round(2)
+    array([[0.5 , 0.25, 0.25],
+           [0.25, 0.25, 0.5 ]])
     """
 
     response = "classes"

@@ -19,15 +19,25 @@ if TYPE_CHECKING:
 
 
 class NegativeBinomial(Family):
-    """theta log(1 + mu / theta) + y log(1 + theta / mu), for counts of mean mu = exp(eta).
+    r"""The negative binomial loss, for counts that vary more than Poisson counts do.
 
-    That is the logistic loss of y successes and theta failures, at the log odds eta - log theta.
+    .. math:: l = \theta \log(1 + \mu / \theta) + y \log(1 + \theta / \mu)
+
+    The mean is mu = exp(eta). This is the logistic loss of y successes and theta failures, at the
+    log odds eta - log theta.
 
     Parameters
     ----------
     theta : float, optional
         The variance is mu + mu² / theta, as in R's ``glm.nb``. By default it is estimated from the
         rows fitted, once for a whole path, and ``fit.theta`` has it.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> X, y = [[0], [0], [0], [1], [1], [1]], [0, 1, 8, 1, 4, 22]
+    >>> pr.Model(pr.NegativeBinomial(theta=1)).fit(X, y).predict([[0], [1]]).round(1)
+    array([3., 9.])
     """
 
     response = "counts"

@@ -15,7 +15,19 @@ from penreg.terms.shrinkage import Shrinkage
 
 
 class L1(ShrinkagePenalty):
-    """Σ |b_j|: the lasso, which sets coefficients exactly to zero."""
+    r"""The lasso penalty, which sets some coefficients exactly to zero.
+
+    .. math:: P(b) = \sum_j |b_j|
+
+    Examples
+    --------
+    On uncorrelated columns, the lasso moves each coefficient lambda closer to zero.
+
+    >>> import penreg as pr
+    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [5, 3, -3, -5]  # y = 4 x1 + x2
+    >>> pr.Model(pr.Squared(), pr.L1()).fit(X, y, lam=1.5).coef.round(2)
+    array([2.5, 0. ])
+    """
 
     notation = "Σ_$j |${b}_j|", r"\sum_$j |${b}_j|"
 
@@ -24,7 +36,19 @@ class L1(ShrinkagePenalty):
 
 
 class L2(ShrinkagePenalty):
-    """Σ b_j²: ridge."""
+    r"""The ridge penalty, which shrinks the coefficients without selecting among them.
+
+    .. math:: P(b) = \sum_j b_j^2
+
+    Examples
+    --------
+    On uncorrelated columns, ridge divides each coefficient by 1 + 2 lambda.
+
+    >>> import penreg as pr
+    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [5, 3, -3, -5]  # y = 4 x1 + x2
+    >>> pr.Model(pr.Squared(), pr.L2()).fit(X, y, lam=0.5).coef.round(2)
+    array([2. , 0.5])
+    """
 
     notation = "Σ_$j ${b}_j²", r"\sum_$j ${b}_j^2"
 
@@ -33,13 +57,22 @@ class L2(ShrinkagePenalty):
 
 
 class Lq(ShrinkagePenalty):
-    """Σ |b_j|^q: the bridge, from the lasso at q = 1 to ridge at q = 2 and beyond.
+    r"""The bridge penalty, which is the lasso at q = 1 and ridge at q = 2.
+
+    .. math:: P(b) = \sum_j |b_j|^q
 
     Parameters
     ----------
     q : float
         The exponent, above 0. Below 1 the penalty is not convex: it selects harder than the lasso,
         and a fit is a local solution.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [5, 3, -3, -5]  # y = 4 x1 + x2
+    >>> pr.Model(pr.Squared(), pr.Lq(0.5)).fit(X, y, lam=1).coef.round(2)
+    array([3.74, 0.  ])
     """
 
     notation = "Σ_$j |${b}_j|^$q", r"\sum_$j |${b}_j|^{$q}"
@@ -52,13 +85,24 @@ class Lq(ShrinkagePenalty):
 
 
 class WeightedL1(ShrinkagePenalty):
-    """Σ w_j |b_j|.
+    r"""The lasso with a weight for each column.
+
+    .. math:: P(b) = \sum_j w_j |b_j|
 
     Parameters
     ----------
     w : array or dict
         The weights, used as given: 0 leaves a column free, and ``inf`` excludes it. A dict maps
         names or positions to weights, and other columns get 1.
+
+    Examples
+    --------
+    The second column has weight 0, so it is not shrunk.
+
+    >>> import penreg as pr
+    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [5, 3, -3, -5]  # y = 4 x1 + x2
+    >>> pr.Model(pr.Squared(), pr.WeightedL1([1, 0])).fit(X, y, lam=1.5).coef.round(2)
+    array([2.5, 1. ])
     """
 
     notation = "Σ_$j w_j |${b}_j|", r"\sum_$j w_j |${b}_j|", "w = $w", "w = $w"
@@ -74,7 +118,12 @@ class WeightedL1(ShrinkagePenalty):
 
 
 class ElasticNet(ShrinkagePenalty):
-    """l1_ratio Σ |b_j| + (1 - l1_ratio) / 2 Σ b_j².
+    r"""The elastic net, which is a mix of the lasso and ridge.
+
+    .. math:: P(b) = a \sum_j |b_j| + (1 - a) \sum_j b_j^2 / 2
+
+    Here a is `l1_ratio`. The lasso part selects, and the ridge part lets correlated columns share
+    an effect.
 
     Parameters
     ----------
@@ -84,6 +133,13 @@ class ElasticNet(ShrinkagePenalty):
         Whether to divide the ridge part by the standard deviation of y on the rows being fitted,
         as glmnet does, so that selection does not depend on y's units. It changes nothing for
         classes, survival times or a log link, where the coefficients are free of those units.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [5, 3, -3, -5]  # y = 4 x1 + x2
+    >>> pr.Model(pr.Squared(), pr.ElasticNet(0.5)).fit(X, y, lam=3).coef.round(2)
+    array([1., 0.])
     """
 
     relative = False

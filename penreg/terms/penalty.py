@@ -25,9 +25,29 @@ if TYPE_CHECKING:
 
 
 class Penalty(Term):
-    """A convex function P(b) of the coefficients.
+    """The base class of penalties: a convex function P(b) of the coefficients.
+
+    Penalties add to penalties, and can be multiplied by a non-negative number. ``penalty <=
+    number`` is a constraint.
 
     A subclass needs only `expression`. With `prox` or `shrinkage` too, it gets the native solvers.
+    It sees the coefficients in the data's units, unless it sets ``sees_scaled = True``.
+
+    Examples
+    --------
+    >>> import cvxpy as cp
+    >>> import penreg as pr
+    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [5, 3, -3, -5]  # y = 4 x1 + x2
+    >>> mixed = pr.L1().on([0]) + 0.5 * pr.L2().without([0])
+    >>> pr.Model(pr.Squared(), mixed).fit(X, y, lam=1).coef.round(2)
+    array([3. , 0.5])
+    >>> class Largest(pr.Penalty):
+    ...     def expression(self, beta):
+    ...         return cp.norm_inf(beta)
+    >>> pr.Model(pr.Squared(), Largest().scaled()).fit(X, y, budget=2).coef.round(2)
+    array([2., 1.])
+    >>> pr.Model(pr.Squared(), pr.L1().raw()).fit(X, y, budget=2).coef.round(2)
+    array([2., 0.])
     """
 
     #: Whether the term sees the standardized coefficients, or else those in the data's units.
@@ -60,7 +80,11 @@ class Penalty(Term):
         return self
 
     def shrinkage(self, size: int) -> Shrinkage | None:
-        """Return the penalty as powers and group norms, which native solvers can take."""
+        """Return the penalty on `size` coefficients as a sum of powers and group norms.
+
+        This gives the fastest solvers. Build it from the `shrinkage` of built-in penalties, which
+        add with ``+`` and scale with ``.times``.
+        """
         return None
 
     def substitution(self, size: int) -> Substitution | None:

@@ -18,9 +18,12 @@ if TYPE_CHECKING:
 
 
 class SLOPE(Penalty):
-    """Σ_j w_j |b|_(j), with the largest magnitude first (Bogdan and others 2015).
+    r"""The sorted L1 norm, which weights larger coefficients more (Bogdan and others 2015).
 
-    It sets coefficients exactly to zero, and gives clusters of the others exactly one magnitude.
+    .. math:: P(b) = \sum_j w_j |b|_{(j)}
+
+    The magnitudes are sorted with the largest first. The penalty sets some coefficients exactly to
+    zero, and gives clusters of the others exactly the same magnitude.
 
     Parameters
     ----------
@@ -29,6 +32,13 @@ class SLOPE(Penalty):
     fdr : float
         At lam = sigma / √n, the default weights keep the false discovery rate at most this, under
         squared loss with orthogonal columns and normal errors of standard deviation sigma.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [5, 3, -3, -5]  # y = 4 x1 + x2
+    >>> pr.Model(pr.Squared(), pr.SLOPE([2, 1])).fit(X, y, lam=0.5).coef.round(2)
+    array([3. , 0.5])
     """
 
     sees_scaled = is_seminorm = ties_magnitudes = True

@@ -17,10 +17,20 @@ _ROUND_OFF = 1e-16  # A smaller share of y is no residual.
 
 
 class SquareRoot(Loss):
-    """√(Σ_i w_i r_i²), for weights that sum to 1 (Belloni, Chernozhukov and Wang 2011).
+    r"""The root mean square of the residuals r (Belloni, Chernozhukov and Wang 2011).
 
-    With `L1` it has the lasso's solutions, at a lambda that does not depend on the noise level.
-    Every row is given the whole root mean square as its loss.
+    .. math:: \sqrt{\sum_i w_i r_i^2}
+
+    The rows' weights w sum to 1. With `L1` this is the square-root lasso. It has the lasso's
+    solutions, at a lambda that does not depend on the noise level. Every row is given the whole
+    root mean square as its loss.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [5, 3, -3, -5]  # y = 4 x1 + x2
+    >>> pr.Model(pr.SquareRoot(), pr.L1()).fit(X, y, lam=0.8).coef.round(2)
+    array([2.67, 0.  ])
     """
 
     of_residual = joint = whole = True

@@ -29,7 +29,19 @@ _TINY = np.finfo(float).tiny  # Keeps a part that underflows from being 0.
 
 
 class Gamma(PowerFamily):
-    """y exp(-eta) + eta, for positive amounts whose spread is proportional to their mean."""
+    r"""The loss of gamma regression, for positive amounts of mean exp(eta).
+
+    .. math:: l = y e^{-\eta} + \eta
+
+    It suits amounts whose standard deviation is proportional to their mean.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> X, y = [[0], [0], [1], [1]], [1.5, 2.5, 4.0, 8.0]
+    >>> pr.Model(pr.Gamma()).fit(X, y).predict([[0], [1]]).round(2)
+    array([2., 6.])
+    """
 
     response = "positive"
     power = 2.0
@@ -63,15 +75,24 @@ class Gamma(PowerFamily):
 
 
 class Tweedie(PowerFamily):
-    """y exp(-a eta) / a + exp(b eta) / b, where a = power - 1 and b = 2 - power.
+    r"""The Tweedie loss, for amounts of mean exp(eta) that are often exactly 0.
 
-    It suits amounts that are often exactly 0, such as a policy's total claims.
+    .. math:: l = y e^{-a \eta} / a + e^{c \eta} / c
+
+    Here a = power - 1 and c = 2 - power. An insurance policy's total claims are such amounts.
 
     Parameters
     ----------
     power : float
         The variance is proportional to the mean to this power, which lies strictly between
         `Poisson`'s 1 and `Gamma`'s 2.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> X, y = [[0], [0], [0], [1], [1], [1]], [0, 0, 6.0, 0, 5.5, 9.5]
+    >>> pr.Model(pr.Tweedie(1.5)).fit(X, y).predict([[0], [1]]).round(2)
+    array([2., 5.])
     """
 
     response = "amounts"

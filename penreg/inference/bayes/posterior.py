@@ -49,14 +49,29 @@ class Setting:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Posterior(Summarized):
-    """Draws from the posterior, in the data's units.
+    """Draws from the posterior, in the data's units, from `bayesian_lasso`.
 
     Attributes
     ----------
     coef
-        Chains x draws x features.
+        The coefficients, chains x draws x features.
     intercept, sigma2, shrinkage
-        Chains x draws. The shrinkage is λ, not its square, and is constant unless it has a prior.
+        The intercept, the errors' variance and the prior's λ, each chains x draws. The shrinkage is
+        λ, not its square, and is constant unless it has a prior.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    >>> posterior = pr.bayesian_lasso(X[["age", "bmi"]], y, draws=200)
+    >>> lower, upper = posterior.interval(level=0.99)
+    >>> print(lower[1] > 0)  # The interval for bmi leaves out 0.
+    True
+    >>> list(posterior.predict(X[["age", "bmi"]], level=0.9).columns)
+    ['mean', 'lower', 'upper']
+    >>> table, report, draws = posterior.to_frame(), posterior.summary(), posterior.to_arviz()
+    >>> ax, axes = posterior.plot(), posterior.plot_trace()
     """
 
     coef: Floats

@@ -10,9 +10,23 @@ from penreg.errors import InputError
 
 @dataclass(frozen=True)
 class GammaPrior:
-    """The density ∝ (λ²)^(shape - 1) exp(-rate λ²) on the square of the shrinkage λ.
+    r"""A gamma prior on the square of the `shrinkage` λ in `bayesian_lasso`.
 
-    Its mean is shape / rate. Both must be positive.
+    .. math:: p(\lambda^2) \propto (\lambda^2)^{a - 1} \exp(-c \lambda^2)
+
+    Parameters
+    ----------
+    shape, rate
+        a and c, which must be positive. The prior's mean is shape / rate.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    >>> posterior = pr.bayesian_lasso(X, y, pr.GammaPrior(shape=1, rate=2), draws=200)
+    >>> posterior.shrinkage.shape  # chains, draws
+    (4, 200)
     """
 
     shape: float

@@ -43,14 +43,19 @@ def bayesian_lasso(
     offset: Any = None,
     n_jobs: int | None = None,
 ) -> Posterior:
-    """Sample the posterior of Park and Casella's (2008) Bayesian lasso, or of its relatives.
+    r"""Sample the posterior of Park and Casella's (2008) Bayesian lasso, or of its relatives.
 
-        y ~ N(offset + intercept + X b, σ² / weights),    p(b_j | σ) ∝ exp(-|λ b_j / σ|^q / q),
+    The response is normal, with mean offset + intercept + X b and variance σ² / weights. Each
+    coefficient has the prior
 
-    with a flat prior on the intercept and p(σ²) ∝ 1 / σ².
+    .. math:: p(b_j | \sigma) \propto \exp(-|\lambda b_j / \sigma|^q / q)
+
+    The intercept has a flat prior, and p(σ²) ∝ 1 / σ². The result is a `Posterior`.
 
     Parameters
     ----------
+    X, y, offset
+        As for `Model.fit`.
     shrinkage
         The prior's λ, which is not on the scale of `lam`: a number, "empirical" for the value of
         greatest marginal likelihood, or a `GammaPrior` on λ². The default is an exponential
@@ -73,6 +78,19 @@ def bayesian_lasso(
         Whether the prior is on the coefficients of columns with variance 1.
     weights
         Relative precisions, rescaled to a mean of 1. A row of weight 0 is left out.
+    seed, n_jobs
+        The result depends on the seed, and never on the number of workers.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    >>> posterior = pr.bayesian_lasso(X[["age", "bmi"]], y, draws=200)
+    >>> posterior.coef.shape  # chains, draws, features
+    (4, 200, 2)
+    >>> print(round(posterior.median[1]))
+    10
     """
     q, draws, chains = _as_exponent(q), as_count(draws, "draws"), as_count(chains, "chains")
     burn, shrinkage = as_count(burn, "burn", minimum=0), _as_shrinkage(shrinkage)

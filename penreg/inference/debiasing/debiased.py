@@ -42,7 +42,7 @@ _ADJUSTMENTS = {"holm": "Holm's method", "fdr": "Benjamini and Hochberg's method
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Debiased(Estimates):
-    """Inference on coefficients of the model that has all the features.
+    """Inference on the coefficients of the model with all the features, from `debiased`.
 
     Attributes
     ----------
@@ -57,6 +57,21 @@ class Debiased(Estimates):
         "holm" or "fdr".
     sigma
         Under squared loss, the estimate of the errors' standard deviation; else None.
+    level
+        The coverage of each interval.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    >>> lasso = pr.Model(pr.Squared(), pr.L1())
+    >>> result = pr.debiased(lasso, X, y, columns=["bmi"])
+    >>> result.to_frame()[["lower", "upper"]].round()
+             lower  upper
+    feature
+    bmi        4.0    7.0
+    >>> report, ax = result.summary(), result.plot()
     """
 
     p_value: Floats
@@ -106,14 +121,18 @@ def debiased(
 ) -> Debiased:
     """Return an estimate, a confidence interval and a p-value for each coefficient.
 
-        estimate_j = b_j + v_j'r / v_j'x_j,
+    The debiased lasso corrects a sparse fit b, with residuals r, for its shrinkage:
 
-    for a sparse fit b with residuals r, and the part v_j of column j that the others don't explain.
-    It chooses its own lambdas. Unless the rows far outnumber the features, it assumes that few
-    features have an effect.
+    .. math:: b_j + v_j' r / v_j' x_j
+
+    Here v_j is the part of column x_j that the other columns don't explain. The function chooses
+    its own lambdas, and returns a `Debiased`. Unless the rows far outnumber the features, it
+    assumes that few features have an effect.
 
     Parameters
     ----------
+    X, y, offset
+        As for `Model.fit`.
     model
         `Squared`, `Logistic`, `Poisson` or `Cox`, with `L1` or `WeightedL1`.
     columns
@@ -125,6 +144,18 @@ def debiased(
     weights
         Precisions under squared loss. Otherwise they count rows, or are the trials of a share or
         the exposure of a rate.
+    n_jobs
+        The number of workers, which does not change the result.
+
+    Examples
+    --------
+    >>> import penreg as pr
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    >>> lasso = pr.Model(pr.Squared(), pr.L1())
+    >>> result = pr.debiased(lasso, X, y, columns=["age", "bmi"])
+    >>> result.p_value < 0.05
+    array([False,  True])
     """
     require_model(model)
     level, loss = as_share(level, "level"), _plain_loss(model.loss)
