@@ -4,7 +4,8 @@
 
 Every pair of choices that penreg offers occurs in some case; words keep the cases that have them
 all. A cell gives CPU milliseconds and, after a slash, the rise in peak memory in MB. The cap is on
-CPU time, and also applies to the fit that a call needs first. It needs Linux.
+CPU time, and also applies to the fit that a call needs first. Under `max_loss`, a fold of `cv` may
+rightly find the least limit infeasible. It needs Linux.
 """
 
 import argparse
