@@ -19,6 +19,7 @@ from penreg.terms.matrix import MultiTaskL1
 from penreg.terms.multinomial import Multinomial
 from penreg.terms.negative_binomial import NegativeBinomial
 from penreg.terms.penalties import L1
+from penreg.terms.slope import SLOPE
 from penreg.terms.tweedie import Gamma, Tweedie
 
 _ROWS, _FEW_COLUMNS = 60, 6
@@ -62,7 +63,7 @@ def _run_storage_formats(X: Floats, y: Floats) -> None:
 
 
 def _run_penalties(X: Floats, y: Floats) -> None:
-    for penalty in (GroupL1(np.arange(X.shape[1]) // 2), MCP(), L1() + Fused()):
+    for penalty in (GroupL1(np.arange(X.shape[1]) // 2), MCP(), L1() + Fused(), SLOPE()):
         _path(Model(Squared(), penalty), X, y)
     _path(Model(Squared(), MultiTaskL1()), X, np.column_stack([y, y**2]))
 

@@ -11,10 +11,18 @@ from penreg.solvers.method import Method
 from penreg.solvers.proximal.lagrangian import AugmentedLagrangian
 from penreg.solvers.proximal.orthogonal import Orthogonal
 from penreg.solvers.proximal.splitting import Splitting
+from penreg.solvers.quadratic.clusters import Clusters
 from penreg.solvers.simplex.method import Simplex
 from penreg.solvers.smooth.method import Smooth
 
-NATIVE: tuple[type[Method], ...] = Smooth, Simplex, Orthogonal, Splitting, AugmentedLagrangian
+NATIVE: tuple[type[Method], ...] = (
+    Smooth,
+    Simplex,
+    Orthogonal,
+    Clusters,
+    Splitting,
+    AugmentedLagrangian,
+)
 
 
 def candidates(problem: Problem) -> Iterator[Method]:

@@ -27,7 +27,7 @@ class ActiveSet(Engine):
     keeps_gram = takes_shifts = takes_budgets = takes_fold_gram = True
 
     def __init__(self) -> None:
-        self._state = _allocate(0)
+        self._state = allocate(0)
         self._weights: Floats | None = None
         self._responses: Floats | None = None
 
@@ -105,7 +105,8 @@ def _most_active(rows: int) -> int:
     return max(_ACTIVE_PER_ROW * rows, _FEW_ACTIVE)
 
 
-def _allocate(room: int) -> kernels.GramState:
+def allocate(room: int) -> kernels.GramState:
+    """Return a state with no columns yet."""
     return kernels.GramState(
         gram=np.empty((room, room)),
         factor=np.empty((room, room)),
@@ -120,7 +121,7 @@ def _grown(old: kernels.GramState, size: int) -> kernels.GramState:
     known, active = int(old.counts[kernels.SIZE]), int(old.counts[kernels.ACTIVE])
     room = min(4 * size, size + max(size // 2, _LEAST_GROWTH))
     # Rows that are an odd number of cache lines long don't compete for the same cache sets.
-    new = _allocate(_CACHE_LINE * ((room // _CACHE_LINE | 1) + 2))
+    new = allocate(_CACHE_LINE * ((room // _CACHE_LINE | 1) + 2))
     new.gram[:known, :known] = old.gram[:known, :known]
     new.factor[:active, :active] = old.factor[:active, :active]
     new.work[:, :known], new.places[:, :known] = old.work[:, :known], old.places[:, :known]
