@@ -242,7 +242,7 @@ def test_fused_spectra_stay_native():
     assert path.objectives[-1] == pytest.approx(best, abs=1e-6 * y.var())
 
 
-@pytest.mark.parametrize("name", ["SLOPE", "fused", "zero-sum SLOPE"])
+@pytest.mark.parametrize("name", ["SLOPE with L1", "fused", "zero-sum SLOPE"])
 def test_a_loose_tol_ends_points_early_with_gaps_that_bound_their_errors(name):
     X, y = runs(30, 40)
     X, tol, weights = X / X.std(axis=0), 1e-3, np.linspace(2, 1, 40)
@@ -250,6 +250,8 @@ def test_a_loose_tol_ends_points_early_with_gaps_that_bound_their_errors(name):
     term, penalty = pr.SLOPE(weights), cp.dotsort(cp.abs(b), weights)
     if name == "fused":
         term, penalty = pr.Fused() + pr.L1(), cp.tv(b) + cp.norm1(b)
+    if name == "SLOPE with L1":
+        term, penalty = term + pr.L1(), penalty + cp.norm1(b)
     rows = [pr.Linear(np.ones(40), 0, 0)] * zero_sum
     model = pr.Model(pr.Squared(), term, constraints=rows, tol=tol, solver="native")
     lams, mean = np.geomspace(1, 0.02, 12), cp.mean((y - X @ b - cp.Variable()) ** 2) / 2
