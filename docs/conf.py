@@ -19,7 +19,7 @@ templates_path = [str(Path(__file__).parent / "_templates")]
 html_theme = "furo"
 html_title = f"penreg {release}"
 html_copy_source = False
-smartquotes = False  # Quoted options, such as "auto", must survive being copied.
+smartquotes_action = "D"  # Dashes only: quoted options, such as "auto", must survive being copied.
 
 myst_enable_extensions = ["dollarmath"]
 myst_fence_as_directive = ["math"]

@@ -41,9 +41,9 @@ class Model(Specification):
 
     .. math:: \min_b \text{ mean loss} + \lambda P(b)
 
-    The constrained form gives it a budget, t:
+    The constrained form gives it a budget, s:
 
-    .. math:: \min_b \text{ mean loss subject to } P(b) \le t
+    .. math:: \min_b \text{ mean loss subject to } P(b) \le s
 
     A model is immutable and holds no data. Its methods take the data, and return a result.
 

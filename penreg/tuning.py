@@ -52,11 +52,11 @@ def tune(
 
     Parameters
     ----------
-    X, y
-        As for `Model.fit`.
     build
         ``build(**params)`` returns a `Model`, as does
         ``lambda mix: Model(Squared(), ElasticNet(mix))``.
+    X, y
+        As for `Model.fit`.
     grid
         The values to try for each of `build`'s parameters, as in ``{"mix": [0.1, 0.5, 1]}``.
     metric

@@ -32,7 +32,13 @@ class AtOnePoint(Penalized):
     tol: float = 1e-7
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
-        """Fit at `lam`, `budget` or `max_loss`."""
+        """Fit at `lam`, `budget` or `max_loss`, and return the estimator.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset
+            As for `penreg.Model.fit`, where `sample_weight` is `weights`.
+        """
         model, X, y, weights = self._prepared(X, y, sample_weight, offset=offset)
         target: dict[str, Any] = {"lam": self.lam, "budget": self.budget, "max_loss": self.max_loss}
         if model.penalty is None:  # A search may pair no penalty with any lam.
@@ -73,7 +79,13 @@ class CrossValidated(Penalized):
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, groups: Any = None
     ) -> Self:
-        """Cross-validate, and keep the fit that `rule` chooses."""
+        """Cross-validate, keep the fit that `rule` chooses, and return the estimator.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset, groups
+            As for `penreg.Model.cv`, where `sample_weight` is `weights`.
+        """
         rule = as_rule(self.rule)
         model, X, y, weights = self._prepared(X, y, sample_weight, offset=offset, groups=groups)
         grid = "lams", "budgets", "max_losses", "form", "points", "min_ratio"

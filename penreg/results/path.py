@@ -209,7 +209,7 @@ class Path(Fitted):
         return np.array([rank_of(coef) for coef in self._scaled_coefs])
 
     def linear_predictor(self, X: Any, *, offset: Any = None) -> Floats:
-        """Return eta, rows x points (x responses)."""
+        """Return eta = offset + intercept + X coef, as rows x points (x responses)."""
         return self._origin.linear_predictor(X, offset, self._columns, self._coefs, self.intercepts)
 
     def to_frame(self) -> pd.DataFrame:

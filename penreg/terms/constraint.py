@@ -37,7 +37,7 @@ class Constraint(Term):
 
     @abstractmethod
     def conditions(self, coef: cp.Expression) -> list[cp.Constraint]:
-        """Return the constraint in CVXPY."""
+        """Return a list of CVXPY constraints on the coefficients `coef`."""
 
     def prepare(self, context: Context) -> Constraint:
         """Return the constraint with everything that depends on the data filled in."""

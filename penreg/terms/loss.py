@@ -88,7 +88,10 @@ class Loss(Term):
 
     @abstractmethod
     def expression(self, y: Floats, eta: cp.Expression) -> cp.Expression:
-        """Return the loss in CVXPY, with one entry for each row."""
+        """Return the loss in CVXPY, with one entry for each row.
+
+        `y` is the response as a NumPy vector, and `eta` is the linear predictor in CVXPY.
+        """
 
     def learn(self, pilot: Pilot) -> Loss:
         """Return the loss with any setting that depends on the data filled in."""

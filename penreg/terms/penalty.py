@@ -63,7 +63,7 @@ class Penalty(Term):
 
     @abstractmethod
     def expression(self, beta: cp.Expression) -> cp.Expression:
-        """Return the penalty in CVXPY, as a scalar."""
+        """Return the penalty of the CVXPY coefficients `beta`, as a scalar without lambda."""
 
     def value(self, beta: Floats) -> float:
         """Return the penalty of a vector of coefficients."""
@@ -93,7 +93,11 @@ class Penalty(Term):
         return None if shrinkage is None else Substitution(shrinkage, np.zeros(size))
 
     def prox(self, v: Floats, step: float) -> Floats:
-        """Return argmin_b P(b) + ‖b - v‖² / (2 step), in NumPy."""
+        """Return the proximal map argmin_b P(b) + ‖b - v‖² / (2 step), in NumPy.
+
+        `v` has an entry for each column that the penalty sees, and `step` is a positive number that
+        already includes lambda.
+        """
         raise InputError(f"{self!r} does not define prox(v, step).")
 
     @property

@@ -96,14 +96,19 @@ class Posterior(Summarized):
         return np.array([np.count_nonzero(draws) for draws in self.coef.T]) / self.sigma2.size
 
     def interval(self, level: float = 0.95) -> Floats:
-        """Return the lower and the upper ends of the equal-tailed credible intervals, as 2 x p."""
+        """Return the equal-tailed credible intervals that have probability `level`.
+
+        The result has a row of lower ends and a row of upper ends, with a column for each feature.
+        """
         tails = _tails(level)
         return np.transpose([np.quantile(draws, tails) for draws in self.coef.T])
 
     def to_frame(self, level: float = 0.95) -> pd.DataFrame:
-        """Return a row for each feature.
+        """Return a table with a row for each feature.
 
-        The columns are mean, sd, median, lower, upper, inclusion, r_hat and ess.
+        The columns are the posterior's mean, sd and median, the lower and upper ends of the
+        interval at `level`, `inclusion`, and two checks of the chains. Of those, r_hat is near 1 if
+        the chains agree, and ess is the effective number of independent draws.
         """
         import pandas as pd
 
