@@ -20,6 +20,7 @@ VENVS = {
     "sortedl1": ["sortedl1"],
     "glum": ["glum"],
     "hidimstat": ["hidimstat", "packaging"],
+    "daskml": ["dask-ml"],
 }
 R_PACKAGES = ["r-glmnet", "r-domc", "r-jsonlite", "r-quantreg", "r-leaps", "r-survival", "r-stabs"]
 RELEASE_NAME, RELEASE_COMMIT = "penreg 0.1.0", "4c63db8"

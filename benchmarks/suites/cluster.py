@@ -1,6 +1,9 @@
-"""Dask arrays too large for their workers: time against X.T @ X, passes, and memory."""
+"""Dask arrays too large for their workers: passes, time against X.T @ X and dask-ml, and memory."""
 
+import json
+import math
 import resource
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -8,17 +11,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from benchmarks.environments import HOME, is_installed
 from benchmarks.job import Figure, Probe
+from benchmarks.workers import dask_peer
+from benchmarks.workers.dask_peer import BLOCK_ROWS, CLUSTER, COLUMNS, LAM, features, labels_of
 
-COLUMNS, BLOCK_ROWS = 100, 100_000
 WIDE_ROWS, BLOCK_COLUMNS = 2000, 5000
-CLUSTER = {
-    "n_workers": 2,
-    "threads_per_worker": 1,
-    "memory_limit": "2GB",
-    "host": "127.0.0.1",
-    "dashboard_address": None,
-}
+PATH_POINTS = 8  # The first points of the usual grid, since each takes passes over all of X.
+PATH_RATIO = 1e-4 ** ((PATH_POINTS - 1) / 99)
+PEER_CAP = 2.1  # Times our own seconds, which settles a target of 2x.
 
 
 def lazy_data(rows: int) -> tuple[Any, Any]:
@@ -82,41 +83,69 @@ def counted(X: Any, tally: Path) -> Any:
     return X.map_blocks(read, meta=X._meta)
 
 
-def passes(label: str, X: Any, job: Callable[[Any], Any], most: int) -> list[Figure]:
-    """Run a job on X in a fresh cluster, and count how often it reads X."""
+def passes(
+    label: str, X: Any, job: Callable[[Any], Any], most: int, points: int = 1
+) -> list[Figure]:
+    """Run a job on X in a fresh cluster, and count how often it reads X for each of its points."""
     from distributed import Client, LocalCluster
 
     with TemporaryDirectory() as folder, LocalCluster(**CLUSTER) as own, Client(own) as client:
+        # Each worker imports and compiles what it needs, on a corner of two blocks.
+        job(X.blocks[:2, :2][::50])
         tally, started = Path(folder, "passes"), time.perf_counter()
         job(counted(X, tally))
-        seconds = time.perf_counter() - started
+        seconds, count = time.perf_counter() - started, tally.stat().st_size / X.npartitions
         return [
             Figure(label, seconds, unit="s"),
-            Figure("Passes over X", tally.stat().st_size / X.npartitions, most),
+            Figure("Passes over X" + " for each point" * (points > 1), count / points, most),
             Figure("Peak memory of a worker", max(client.run(peak_gigabytes).values()), 2, "GB"),
         ]
 
 
-def labels_of(X: Any) -> Any:
-    """Return a logistic y. It is computed from X, which takes one of the passes."""
+def against_dask_ml(rows: int, seconds: float, fit: Any) -> list[Figure]:
+    """Compare our time with dask-ml's. If that stops short of our accuracy, it is a lower bound."""
     import dask.array as da
+    import numpy as np
 
-    noise = da.random.default_rng(1).logistic(size=len(X), chunks=X.chunks[:1])
-    return X[:, :10].sum(axis=1) / 2 > noise
+    python, cap = HOME / "daskml/bin/python", math.ceil(PEER_CAP * seconds)
+    command = [python, dask_peer.__file__, str(rows), str(cap)]
+    peer = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    if "coef" not in peer:
+        return [Figure("Time over that of dask-ml, stopped unfinished", seconds / cap, 0.5)]
+    X, coef = features(rows), np.array(peer["coef"])
+    eta = X @ coef + peer["intercept"]
+    objective = (da.logaddexp(0, eta) - labels_of(X) * eta).mean() + LAM * X.std(axis=0) @ abs(coef)
+    excess = (float(objective.compute()) - fit.objective) / math.log(2)
+    return [
+        Figure("Time over that of dask-ml", seconds / peer["seconds"], 0.5),
+        Figure("Excess of its objective over ours, in null losses", excess),
+    ]
 
 
 def logistic_fit(rows: int) -> list[Figure]:
+    """Computing y from X takes one of the passes, which dask-ml is spared."""
     import penreg as pr
 
-    model, label = pr.Model(pr.Logistic(), pr.L1()), f"Logistic fit on {rows:,} × {COLUMNS}"
-    return passes(label, lazy_data(rows)[0], lambda X: model.fit(X, labels_of(X), lam=1e-3), 8)
+    model, fits = pr.Model(pr.Logistic(), pr.L1()), []
+
+    def fit(X: Any) -> None:
+        fits.append(model.fit(X, labels_of(X), lam=LAM))
+
+    ours = passes(f"Logistic fit on {rows:,} × {COLUMNS}", features(rows), fit, 8)
+    return ours + (against_dask_ml(rows, ours[0].value, fits[-1]) if is_installed("daskml") else [])
 
 
 def logistic_path(rows: int) -> list[Figure]:
     import penreg as pr
 
-    model, label = pr.Model(pr.Logistic(), pr.L1()), f"Logistic path on {rows:,} × {COLUMNS}"
-    return passes(label, lazy_data(rows)[0], lambda X: model.path(X, labels_of(X)), 2 * 100)
+    y = labels_of(features(rows)).compute()
+
+    def trace(X: Any) -> None:
+        model = pr.Model(pr.Logistic(), pr.L1())
+        model.path(X, y[: len(X)], points=PATH_POINTS, min_ratio=PATH_RATIO)
+
+    label = f"Logistic path of {PATH_POINTS} points on {rows:,} × {COLUMNS}"
+    return passes(label, features(rows), trace, 2, PATH_POINTS)
 
 
 def wide_path(columns: int) -> list[Figure]:
@@ -124,19 +153,17 @@ def wide_path(columns: int) -> list[Figure]:
 
     import penreg as pr
 
-    rng = da.random.default_rng(0)
-    noise = rng.standard_normal(WIDE_ROWS)
-
     def trace(X: Any) -> None:
+        noise = da.random.default_rng(1).random(len(X))  # It has the spread of one column.
         pr.Model(pr.Squared(), pr.L1()).path(X, X[:, :50].sum(axis=1) + noise, min_ratio=0.3)
 
-    X = rng.standard_normal((WIDE_ROWS, columns), chunks=(WIDE_ROWS, BLOCK_COLUMNS))
+    X = da.random.default_rng(0).random((WIDE_ROWS, columns), chunks=(WIDE_ROWS, BLOCK_COLUMNS))
     return passes(f"Lasso path on {WIDE_ROWS:,} × {columns:,}", X, trace, 15)
 
 
 JOBS = [
     Probe("cluster/tall", lambda quick: measure(2_000_000 if quick else 20_000_000)),
-    Probe("cluster/logistic-fit", lambda quick: logistic_fit(1_000_000 if quick else 10_000_000)),
-    Probe("cluster/logistic-path", lambda quick: logistic_path(200_000 if quick else 1_000_000)),
+    Probe("cluster/logistic-fit", lambda quick: logistic_fit(500_000 if quick else 10_000_000)),
+    Probe("cluster/logistic-path", lambda quick: logistic_path(500_000 if quick else 10_000_000)),
     Probe("cluster/wide-path", lambda quick: wide_path(50_000 if quick else 500_000)),
 ]

@@ -28,7 +28,7 @@ _ENTRIES_AT_ONCE = 1 << 22
 _ORTHOGONAL = 1e-10
 # Cuts at multiples of this split no vector instruction, so no sum depends on the number of threads.
 _WHOLE_VECTORS = 128
-_BYTES_PER_ENTRY = 10  # Of a block: 8 in float64, and what a ridge fit, the leanest, adds.
+BYTES_PER_ENTRY = 10  # Of a block: 8 in float64, and what a ridge fit, the leanest, adds.
 
 
 class Design:
@@ -301,7 +301,7 @@ class Design:
 def _require_room(rows: int, columns: int) -> None:
     """Refuse a block that can't fit in memory."""
     require_memory(
-        _BYTES_PER_ENTRY * rows * columns,
+        BYTES_PER_ENTRY * rows * columns,
         f"Working on {columns:,} columns of {rows:,} rows at once",
         "Use a penalty that sets most coefficients to 0, with a larger lam or min_ratio, or "
         "fewer rows or columns.",

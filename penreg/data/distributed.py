@@ -18,6 +18,7 @@ from penreg.data.condense import CrossProducts, pool
 from penreg.data.dataset import Dataset, require_aligned
 from penreg.data.folds import split_rows
 from penreg.data.frames import Levels, Table, is_frame, is_whole_number
+from penreg.data.memory import require_memory, require_worker_memory
 from penreg.data.partitions import Partitions, has_index, reduced
 from penreg.data.responses import listed_columns, read_offsets, read_responses, response_names
 from penreg.data.schema import Schema
@@ -67,7 +68,8 @@ def read_distributed(
         # Labels that have an index go to the blocks too, only for it to be checked.
         labels = {"groups": groups, "folds": folds}
         vectors |= {what: values if has_index(values) else None for what, values in labels.items()}
-        vectors["dealt"] = _dealt(blocks, given, seed)
+        vectors["dealt"] = dealt = _dealt(blocks, given, seed)
+        _require_room(np.bincount(dealt), schema.size)
     parts = {what: blocks.beside(values, what) for what, values in vectors.items()}
     pieces = [
         dask.delayed(_condense_block)(
@@ -135,6 +137,14 @@ def _dealt(blocks: Partitions, given: dict[str, Any], seed: int) -> np.ndarray:
     for fold, test in enumerate(splits.test):
         labels[test] = fold
     return labels
+
+
+def _require_room(fold_sizes: np.ndarray, columns: int) -> None:
+    """Refuse folds whose cross-products can't all be held, by one worker and then by the caller."""
+    size = 8 * columns * int(np.minimum(fold_sizes, columns).sum())
+    job = f"Holding the cross-products of {columns:,} columns in {len(fold_sizes):,} folds"
+    require_memory(size, job, "Give fewer folds.")
+    require_worker_memory(size, job, "Give fewer folds.")
 
 
 def _read_schema(blocks: Partitions, given: dict[str, Any], drop_first: bool) -> Schema:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 
 from penreg.data.checks import in_memory, is_dask, require_cells
 from penreg.data.frames import is_frame, is_pandas
+from penreg.data.memory import require_worker_memory
 from penreg.errors import InputError
 
 _FAN_IN = 8  # Each task merges the results of this many others.
@@ -105,6 +107,10 @@ def spans(sizes: Sequence[int]) -> list[tuple[int, int]]:
 
 def array_blocks(array: Any) -> list[Any]:
     """Return a task per block. Optimized apart, X and y would each compute what they share."""
+    size = math.prod(array.chunksize) * array.dtype.itemsize  # NaN if it is not known.
+    if isinstance(array._meta, np.ndarray):  # A sparse block may be far smaller.
+        remedy = "Build the array from smaller chunks."
+        require_worker_memory(size, f"A block of shape {array.chunksize}", remedy)
     return list(array.to_delayed(optimize_graph=False).ravel())
 
 

@@ -16,6 +16,7 @@ from penreg.data.condense import MOST_COLUMNS, is_tall
 from penreg.data.dataset import Dataset, read_dataset, require_aligned
 from penreg.data.distributed import ALIGN, block_vector, encode_block, in_block, read_numbers
 from penreg.data.frames import Table, is_frame, is_pandas
+from penreg.data.memory import require_memory
 from penreg.data.partitions import Partitions, array_blocks, has_index, spans
 from penreg.data.response import Response
 from penreg.data.schema import Schema
@@ -25,6 +26,7 @@ from penreg.errors import InputError
 from penreg.runtime.parallel import quiet_about_large_graphs
 
 _ROWS_MARKED = 64  # So many of a partition's rows show whether it has been shuffled.
+_BYTES_PER_ROW = 80  # About ten vectors, such as y, the weights and the offset.
 
 
 def read_tiled(
@@ -37,10 +39,11 @@ def read_tiled(
     else:
         X = X[:, None] if X.ndim == 1 else X
         X = X.copy().compute_chunk_sizes() if np.isnan(X.shape[0]) else X
+        X = _in_whole_rows(X) if schema.size <= MOST_COLUMNS else _without_empty_strips(X)
+        tasks, (heights, widths) = _array_tiles(X, schema.names), X.chunks
+        _require_room(len(X))
         lazy = {what: values for what, values in given.items() if is_dask(values)}
         given = given | dask.compute(lazy)[0]  # Together, they share any pass over X.
-        X = _in_whole_rows(X) if schema.size <= MOST_COLUMNS else _without_empty_strips(X)
-        heights = X.chunks[0]
     if not (rows := sum(heights)):
         raise InputError("X has no rows.")
     usual = {what: given.pop(what) for what in ("y", "weights", "offset")}
@@ -51,14 +54,17 @@ def read_tiled(
         parts = enumerate(zip(blocks.tasks, marks, kept, strict=True))
         tasks = [[dask.delayed(partial(_frame_tile, i, schema))(*part)] for i, part in parts]
         widths = [schema.size]
-    else:
-        tasks, widths = _array_tiles(X, schema.names), X.chunks[1]
     tall = schema.size <= MOST_COLUMNS and is_tall(data.count, schema.size)
     tiles = Tiles(tasks, heights, widths, tall=tall)
     if schema.levels:
         _, origin, offset, _ = tiles.moments(data.weights / data.weights.max())
         schema = schema.with_shares((origin + offset)[None], np.ones(1))
     return replace(data, X=tiles, schema=schema, finite=True, lazy=True), labels
+
+
+def _require_room(rows: int) -> None:
+    job = f"Holding y and the other vectors of {rows:,} rows"
+    require_memory(_BYTES_PER_ROW * rows, job, "Fit a sample of the rows.")
 
 
 def _in_whole_rows(X: Any) -> Any:
@@ -131,6 +137,7 @@ def _frame_vectors(
     ]
     with quiet_about_large_graphs():
         heights, marks, vectors = zip(*dask.compute(*tasks), strict=True)
+    _require_room(sum(heights))
     if filled := [own for own, height in zip(vectors, heights, strict=True) if height]:
         given = given | {what: pd.concat([own[what] for own in filled]) for what in tied}
     return heights, marks, given

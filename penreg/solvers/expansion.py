@@ -33,6 +33,7 @@ from penreg.terms.recognition.read_loss import ReadLoss
 
 # Where the loss is all but straight, h is raised until z is only this many typical changes in eta.
 _FARTHEST = 1e3
+_BARRIER = 0.3  # A widened loss's h just past its knee, over that just before it. Found by trial.
 
 
 class Site(NamedTuple):
@@ -153,7 +154,7 @@ class _Rows:
             return slope, np.maximum(curvature, np.abs(slope) / farthest)
         # A row in the tails gets more curvature the nearer it is to leaving them, as in a barrier.
         knee, residual = site.width * self.loss.tail_start, self.y - eta
-        near = knee / np.maximum(np.abs(residual), knee) ** 2
+        near = _BARRIER * knee / np.maximum(np.abs(residual), knee) ** 2
         slope = slope - curvature * residual * (1 / site.width - 1 / site.former)
         least = np.abs(slope) * np.maximum(near * (curvature == 0), 1 / farthest)
         return slope, np.maximum(curvature / site.width, least)

@@ -36,8 +36,12 @@ _ROUND_OFF = 1e-13  # In an objective, as a share of its size.
 # fit has run away once several steps in a row are long, and gain only this share of the null loss.
 _LONG_STEP, _NO_GAIN, _IN_A_ROW = 0.5, 1e-9, 3
 # A robust loss is first widened until its curved part holds about so many rows for each
-# coefficient, or this share of them all. Each full step then halves its width.
+# coefficient, or this share of them all.
 _CURVED_ROWS, _CURVED_SHARE = 20, 0.5
+# As in a barrier method, it is narrowed, by this factor, only once a step promises little: at most
+# this many times the loss of one row at the knee, for each coefficient.
+_NARROWING, _LITTLE = 3.0, 0.5
+_AT_REST = 1e-12  # A step of this share of a typical change in eta is round-off.
 
 #: Solves a quadratic model, given its route and how much less its loss is than the true one.
 _Solve = Callable[[Routed, float], Solution]
@@ -136,8 +140,10 @@ class Reweighted(Solver):
             model = QuadraticModel(problem, here)
             found = model.restore(solve(self._route(model.problem), model.constant))
             point, lam = np.append(problem.all_coefs(found, 0), found.intercepts), found.lams[0]
-            width = here.site.width
-            there = self._passes.expand(Site(point, width, max(width / 2, 1.0)), here.site)
+            price = lam if form != "budget" and lam < np.inf else 0.0
+            promised = self._objective(point, found.losses[0] + model.constant, price)
+            gain = self._objective(here.point, here.loss, price) - promised
+            there = self._moved(here, point, gain)
             # The model's solver moved theta a little to make it feasible, and the two errors add.
             gap = (np.sqrt(there.gap / unit) + np.sqrt(found.gaps[0])) ** 2
             if form == "max_loss":
@@ -151,13 +157,14 @@ class Reweighted(Solver):
                     gaps=np.array([gap]),
                     dual_bound=found.dual_bound and problem.loss.has_conjugate,
                 )
-            price = lam if form != "budget" and lam < np.inf else 0.0
             before = self._objective(here.point, here.losses[2], price)  # Both are at one width.
             after = self._objective(point, there.losses[1], price)
             idle = (idle + 1) * (running and abs(before - after) < _NO_GAIN * unit)
             if idle == _IN_A_ROW:
                 raise self._separation(point - here.point)
-            if feasible and not after <= before + _ROUND_OFF * (abs(before) + unit):
+            # The model's own solution may be worse than `here` by as much as its gap.
+            slack = _ROUND_OFF * (abs(before) + unit) + min(found.gaps[0], problem.spec.tol) * unit
+            if feasible and not after <= before + slack:
                 there = self._shortened(here, point, price)
             here, feasible = there, True
         raise gap_error(_METHOD, gap, lam)
@@ -178,6 +185,19 @@ class Reweighted(Solver):
         price = target * (form == "lam")
         return min(starts, key=lambda at: self._objective(at.point, at.loss, price)), True
 
+    def _moved(self, here: Expansion, point: Floats, gain: float) -> Expansion:
+        """Return the expansion after a step that promises a `gain`. Staying put needs no pass."""
+        problem, (_, former, width) = self.problem, here.site
+        length = np.abs(point - here.point) @ np.append(problem.design.norms, 1.0)
+        if former == 1 and length <= _AT_REST * problem.eta_unit:
+            return here._replace(gap=0.0, reach=0.0)
+        narrower = width
+        if width > 1:
+            at_knee = width * problem.loss.tail_start * self._steepest
+            if gain <= _LITTLE * at_knee * len(point) / len(problem.y):
+                narrower = max(width / _NARROWING, 1.0)
+        return self._passes.expand(Site(point, width, narrower), here.site)
+
     def _shortened(self, here: Expansion, end: Floats, price: float) -> Expansion:
         """Return the best of the points a half, a quarter and so on of the way to `end`."""
         points = here.point + np.outer(_SHARES, end - here.point)
@@ -193,8 +213,12 @@ class Reweighted(Solver):
         if not (loss.robust and loss.has_conjugate):
             return 1.0
         share = min(_CURVED_ROWS * len(at.point) / len(problem.y), _CURVED_SHARE)
-        typical_residual = (at.loss - problem.saturated_loss) / np.abs(loss.score_range).max()
+        typical_residual = (at.loss - problem.saturated_loss) / self._steepest
         return float(share * typical_residual / loss.tail_start)
+
+    @property
+    def _steepest(self) -> float:
+        return float(np.abs(self.problem.loss.score_range).max())
 
     def _is_at_rest(self, target: float, form: str) -> bool:
         """Tell whether the start is known to be the null fit, whose zeros widening could spoil."""

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import KFold, ShuffleSplit
 
 import penreg as pr
+from penreg.data import memory
 from penreg.data.dataset import Dataset
 from penreg.inference.bayes.systems import Narrow
 
@@ -127,6 +128,7 @@ def cluster():
     options = {
         "n_workers": 2,
         "threads_per_worker": 1,
+        "memory_limit": "2GB",
         "host": "127.0.0.1",
         "dashboard_address": None,
     }
@@ -228,3 +230,47 @@ def test_repeated_passes_survive_a_killed_worker(cluster, tmp_path):
     assert (tmp_path / "died").exists()
     local = pr.Model(pr.Huber(1.0), pr.L1()).fit(blocks, LAZY_Y, lam=0.1)
     assert_array_equal(remote.coef, local.coef)
+
+
+def test_a_wide_path_survives_a_killed_worker(cluster, tmp_path):
+    die, tally = dies_once(tmp_path / "died"), tmp_path / "reads"
+    wide = np.random.default_rng(0).standard_normal((40, 5200))
+    blocks, y = da.from_array(wide, (20, 2600)), wide[:, 0] - wide[:, -1] + OFFSET[:40]
+
+    def read(block):
+        with tally.open("ab") as file:
+            file.write(b".")
+        if tally.stat().st_size > 2 * blocks.npartitions + 1:  # In the course of the third pass.
+            die()
+        return block
+
+    with cluster.as_current():
+        remote = LASSO.path(blocks.map_blocks(read, meta=wide[:0]), y, points=5, min_ratio=0.3)
+    assert (tmp_path / "died").exists()
+    assert_array_equal(remote.coefs, LASSO.path(blocks, y, points=5, min_ratio=0.3).coefs)
+    assert_same_path(remote, LASSO.path(wide, y, points=5, min_ratio=0.3))
+
+
+def unreadable(shape, chunks):
+    def read(block):
+        raise AssertionError("X was read.")
+
+    return da.zeros(shape, chunks=chunks).map_blocks(read, meta=X[:0])
+
+
+@pytest.mark.parametrize("loss", [pr.Squared(), pr.Huber(1.0)], ids=repr)
+@pytest.mark.parametrize("columns", [100, 10_000])
+def test_a_block_that_no_worker_can_hold_is_refused_before_any_pass(cluster, loss, columns):
+    features = unreadable((10**9 // columns, columns), -1)
+    with cluster.as_current(), pytest.raises(pr.InputError, match=r"8\.0 GB.*worker can have 2\.0"):
+        pr.Model(loss, pr.L1()).fit(features, features[:, 0], lam=0.1)
+
+
+def test_too_many_rows_or_folds_are_refused_before_any_pass(monkeypatch):
+    monkeypatch.setattr(memory, "_memory_limit", lambda: 10**9)
+    features = unreadable((10**8, 3), (10**6, -1))
+    with pytest.raises(pr.InputError, match=r"100,000,000 rows.*can have 1\.0 GB"):
+        pr.Model(pr.Poisson(), pr.L1()).fit(features, features[:, 0], lam=0.1)
+    features = unreadable((50_000, 5000), (1000, -1))
+    with pytest.raises(pr.InputError, match=r"10 folds.*2\.0 GB.*can have 1\.0 GB"):
+        LASSO.cv(features, features[:, 0], folds=10)

@@ -131,6 +131,12 @@ def test_a_loss_that_is_all_but_a_kink_takes_few_passes(delta, options):
     assert source.passes <= 2 * 50
 
 
+def test_a_loss_is_not_narrowed_before_its_fit_has_settled(hitters):
+    (features, y), model = map(np.asarray, hitters), pr.Model(pr.Huber(1e-4), pr.L2())
+    actual, expected = (model.fit(each, y, lam=2.2e-10) for each in (lazy(features, 300), features))
+    assert actual.objective == pytest.approx(expected.objective, rel=2e-7)
+
+
 CUSTOM = {
     "logistic": (lambda y, eta: cp.logistic(eta) - cp.multiply(y, eta), LABELS),
     "squared": (lambda y, eta: cp.square(y - eta), NOISY),
