@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from penreg.arrays import Floats, Mask
+from penreg.data.design import BYTES_PER_ENTRY
+from penreg.data.memory import jobs_within_memory
 from penreg.data.unseen import depth_of_user
 from penreg.errors import InputError, UnboundedError
 from penreg.fitting.curve import Curve
@@ -82,7 +84,8 @@ def cross_validate_each(
 
         while unfinished := [run for run in runs if run.unscored]:
             trials = [run.trial() for run in unfinished]
-            scores = score_folds(folds, trials, jobs, threads=threads)
+            fitting = jobs_within_memory(jobs, max(run.working_bytes for run in unfinished))
+            scores = score_folds(folds, trials, fitting, threads=threads)
             for run, by_fold in zip(unfinished, scores, strict=True):
                 run.record(by_fold)
         results += [run.result() for run in runs]
@@ -131,6 +134,14 @@ class _Run:
             solution, budgets = self.tracer.solve_to_choose(self._grid)
             fits = self.tracer.refit(solution, may_end=self._grid.automatic, partly=True)
         self.unscored = _Points(solution, budgets, fits)
+
+    @property
+    def working_bytes(self) -> int:
+        """About what each fold will copy of a dense X: the columns that the whole data used."""
+        assert self.unscored is not None
+        problem, features = self.tracer.problem, self._folds.whole.schema.size
+        columns = min(len(self.unscored.solution.columns), features)
+        return 0 if problem.design.sparse else BYTES_PER_ENTRY * len(problem.rows) * columns
 
     def trial(self) -> Trial:
         """Return what each fold is to fit and score next."""

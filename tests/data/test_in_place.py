@@ -16,6 +16,7 @@ from penreg.data import layout, memory, streamed
 from penreg.data.checks import as_matrix
 from penreg.data.dataset import read_dataset
 from penreg.data.design import Design
+from penreg.fitting import cv
 from penreg.runtime.parallel import run_tasks
 from penreg.runtime.products import combine
 from penreg.runtime.threads import own_threads
@@ -236,3 +237,19 @@ def test_what_cannot_fit_is_refused_with_the_limit(monkeypatch):
         pr.Model(pr.Squared(), pr.L2()).fit(X, y, lam=0.5)
     with pytest.raises(pr.InputError, match=r"Copying X to float64.*can have 0\.0 GB"):
         as_matrix(X.astype(np.float16))
+
+
+@pytest.mark.parametrize(("copies", "side_by_side"), [(1, 1), (3, 2), (9, 4)])
+def test_only_as_many_folds_run_at_once_as_there_is_room_for(copies, side_by_side, monkeypatch):
+    X, y = drawn(np.int8, 50, 200)
+    asked, score_folds = [], cv.score_folds
+
+    def spy(folds, trials, n_jobs, **options):
+        asked.append(n_jobs)
+        return score_folds(folds, trials, n_jobs, **options)
+
+    monkeypatch.setattr(memory, "_ALWAYS_FITS", 0)
+    monkeypatch.setattr(memory, "_memory_limit", lambda: copies * 10 * X.size)
+    monkeypatch.setattr(cv, "score_folds", spy)
+    pr.Model(pr.Squared(), pr.L2()).cv(X, y, lams=[0.5], folds=4, n_jobs=4)
+    assert asked == [side_by_side]
