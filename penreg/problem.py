@@ -23,7 +23,7 @@ from penreg.runtime.threads import CACHED_ENTRIES, by_rows
 from penreg.solution import Solution
 from penreg.stored import Stored
 from penreg.terms.authorship import author, is_users, readied
-from penreg.terms.compiled_gradient import CompiledGradient
+from penreg.terms.compiled_gradient import CompiledGradient, CompiledLoss
 from penreg.terms.constraint import Constraint
 from penreg.terms.context import Context, Pilot
 from penreg.terms.loss import Loss
@@ -357,13 +357,14 @@ class Problem:
     def compilable(self) -> bool:
         """Whether the loss is a multiple of one whose gradient kernels can call."""
         (_, loss), *others = self.loss.parts
-        if others or not loss.defines("compiled"):
+        if others or not isinstance(loss, CompiledLoss):
             return False
         return author(loss, "compiled") is author(loss, "gradient")
 
     def compiled_dual(self) -> CompiledGradient:
         """Return `dual` as a function that kernels can call."""
         ((multiple, loss),) = self.loss.parts
+        assert isinstance(loss, CompiledLoss)
         return loss.compiled(self.y, -multiple * self.weights)
 
     def _in_pieces(self, eta: Floats) -> bool:

@@ -22,7 +22,8 @@ from penreg.terms.concave import ConcavePenalty
 from penreg.terms.concavity import concave_fault
 from penreg.terms.constraint import Constraint
 from penreg.terms.context import Context, Pilot
-from penreg.terms.loss import Loss, LossProx
+from penreg.terms.loss import Loss
+from penreg.terms.loss_capabilities import LossProx
 from penreg.terms.losses import Squared
 from penreg.terms.penalties import L1, Lq
 from penreg.terms.penalty import Penalty

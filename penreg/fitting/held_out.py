@@ -76,7 +76,7 @@ class HeldOutMultilabel(_HeldOutLabels):
     def decision_function(self, X: Any) -> Floats:
         return self._margins
 
-    @available_if(lambda self: self.loss.has_probabilities)
+    @available_if(lambda self: self.loss.response == "labels" and not self.loss.is_margin)
     def predict_proba(self, X: Any) -> Floats:
         return self.loss.mean(self.eta)
 

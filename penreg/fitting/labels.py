@@ -28,7 +28,7 @@ def class_boundary(loss: Loss, rows: int) -> float:
 
 def gives_probabilities(loss: Loss) -> bool:
     """Tell whether the loss estimates the probability of each class."""
-    return loss.response == "classes" or loss.has_probabilities
+    return loss.response in ("labels", "classes") and not loss.is_margin
 
 
 def class_probabilities(means: Floats) -> Floats:

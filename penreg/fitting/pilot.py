@@ -10,6 +10,7 @@ from penreg.arrays import Floats, Indices, Mask
 from penreg.cached import cached_property
 from penreg.data.dataset import Dataset
 from penreg.data.folds import split_rows
+from penreg.data.survival import EVENT
 from penreg.errors import UnboundedError
 from penreg.fitting.metrics import choose_metric
 from penreg.fitting.theta import joint_theta, likeliest_theta
@@ -43,13 +44,15 @@ def strata_of(loss: Loss, data: Dataset) -> Indices | None:
 
     Several responses have a column of classes each.
     """
-    if not data.responses:
-        return loss.strata(data.y)
-    if data.one_hot:
-        return data.y.argmax(axis=1)
-    each = [loss.of_response(k).strata(y) for k, y in enumerate(data.y.T)]
-    classes = [own for own in each if own is not None]
-    return np.column_stack(classes) if classes else None
+    y = data.y
+    if data.responses and data.one_hot:
+        return y.argmax(axis=1)
+    if loss.response == "survival":
+        return y[:, EVENT].astype(np.intp)
+    if loss.response == "labels":
+        mixed = (y > 0) & (y < 1)  # Rows with both successes and failures are a third class.
+        return np.where(mixed, 2, y).astype(np.intp)
+    return None
 
 
 class PilotFits(Pilot):

@@ -150,7 +150,7 @@ def _proximal_gaps(
 ) -> Floats:
     """Return the gaps where the penalties are known by their proximal maps."""
     # Divided by its load, theta lies in the domain of the loss's conjugate.
-    load = np.maximum(problem.loss.dual_load(theta / problem.weights), 1.0)[:, None]
+    load = np.maximum(problem.loss.dual_gauge(theta / problem.weights), 1.0)[:, None]
     gradients = block.correlate(theta)
     if coupling is not None:
         gradients -= coupling[:, points.columns]

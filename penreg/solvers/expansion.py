@@ -27,8 +27,9 @@ from penreg.data.lazy_design import LazyDesign
 from penreg.problem import Problem
 from penreg.solvers.stacked_products import stacked_products
 from penreg.stacked import StackedProblem
-from penreg.terms.family import SLIP
 from penreg.terms.loss import Loss, LossSum
+from penreg.terms.loss_capabilities import SLIP
+from penreg.terms.multinomial import multinomial_of
 from penreg.terms.recognition.read_loss import ReadLoss
 
 # Where the loss is all but straight, h is raised until z is only this many typical changes in eta.
@@ -188,7 +189,9 @@ def _expand(move: _Move, farthest: float, ones: int | None, X: Matrix, rows: _Ro
         return Expansion(move.end, np.zeros(3), 0.0, 0.0, None)
     loss, y, (before, eta) = rows.loss, rows.y, move.etas(X, rows)
     slope, curvature = rows.derivatives(before, move.start, farthest)
-    change = loss.contrasts(eta - before, rows.weights)
+    change = eta - before
+    if classes := multinomial_of(loss):
+        change = classes.contrasts(change, rows.weights)
     bend = loss.hessian_product(y, before, change) if loss.joint else curvature * change
     score = -slope - bend  # The model's dual, row by row.
     reach = np.abs(change)[curvature > 0].max(initial=0.0)

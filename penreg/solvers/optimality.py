@@ -108,7 +108,7 @@ def may_be_corner(problem: Problem, points: Iterates) -> Mask:
         return np.ones(len(points), dtype=bool)  # Only CVXPY knows where its kinks are.
     smooth = not _has_kinks(problem)
     # Whatever its kinks, a homogeneous penalty gives Euler's equation, g'b = lam d P(b).
-    homogeneous = all(c.term.degree(len(c.columns)) for c in problem.penalty.couplings)
+    homogeneous = all(c.term.homogeneity(len(c.columns)) for c in problem.penalty.couplings)
     if smooth and homogeneous and not (problem.spec.constraints or problem.fixed.couplings):
         return np.zeros(len(points), dtype=bool)
     free = _off_every_kink(problem, points)
@@ -185,7 +185,7 @@ def _has_kinks(problem: Problem) -> bool:
 def _rows_on_kink(problem: Problem, eta: Floats) -> Mask:
     if not _has_kinks(problem):
         return np.zeros(len(eta), dtype=bool)
-    return np.abs(problem.loss.kink(problem.y, eta) - eta) < _BINDING * problem.eta_unit
+    return np.abs(problem.loss.nearest_kink(problem.y, eta) - eta) < _BINDING * problem.eta_unit
 
 
 def mismatch(shrinkage: Shrinkage, coefs: Floats, gradient: Floats) -> Floats:

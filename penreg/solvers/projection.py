@@ -12,6 +12,7 @@ from penreg.problem import Problem
 from penreg.runtime.threads import by_rows
 from penreg.solvers.optimality import ROUND_OFF, UNDERFLOW
 from penreg.stacked import StackedProblem
+from penreg.terms.multinomial import multinomial_of
 
 # The classes' totals sum to 0, so their system is singular without this share of its diagonal.
 _JITTER = 1e-10
@@ -75,7 +76,9 @@ def _move_by_columns(problem: Problem, block: Block, metric: Floats, target: Flo
 
 def _move_by_gram(problem: Problem, block: Block, metric: Floats, target: Floats) -> Floats:
     """Do the same by the normal equations: K responses' dense columns are K² times one's."""
-    gram = problem.loss.contrast_gram(block, metric)
+    classes = multinomial_of(problem.loss)
+    gram = classes.contrast_gram(block, metric) if classes else block.gram(metric)
     lengths = np.sqrt(np.abs(np.diag(gram)) + UNDERFLOW)
     coefs = np.linalg.lstsq(gram / lengths / lengths[:, None], target / lengths)[0] / lengths
-    return metric * problem.loss.contrasts(block.predict(coefs), metric)
+    move = block.predict(coefs)
+    return metric * (classes.contrasts(move, metric) if classes else move)

@@ -11,6 +11,8 @@ from penreg.errors import UnboundedError
 from penreg.problem import Problem
 from penreg.solution import Solution
 from penreg.solvers.optimality import UNDERFLOW
+from penreg.terms.authorship import is_users
+from penreg.terms.differences import GeneralizedL1
 
 # A solver that follows a fit towards infinity leaves margins far beyond this.
 _WIDE_MARGIN = 7.0
@@ -34,10 +36,12 @@ def require_minimum(problem: Problem, *, penalized: bool, near: Solution | None 
     for placed in problem.penalties[0 if penalized else 1 :]:
         free &= ~placed.shrinkage.support
         for coupling in placed.couplings:
-            if (D := coupling.term.differences(len(coupling.columns))) is None:
+            term = coupling.term
+            if isinstance(term, GeneralizedL1) and not is_users(term, "expression"):
+                # It leaves free the moves that keep D b as it is.
+                differences.append((term.difference_matrix(len(coupling.columns)), coupling))
+            else:
                 free[coupling.columns] = False
-            else:  # It leaves free the moves that keep D b as it is.
-                differences.append((D, coupling))
     for constraint in problem.general.values():
         free &= ~constraint.involves(len(free))
     if not free.any():

@@ -263,7 +263,7 @@ class _Primal:
         load = np.fmax.reduce(loads, axis=1, initial=1.0)
         loss = self.problem.loss
         if self.exact and (loss.joint or np.isfinite(loss.score_range).any()):
-            load = np.maximum(load, loss.dual_load(theta / self.problem.weights))
+            load = np.maximum(load, loss.dual_gauge(theta / self.problem.weights))
         return load
 
 

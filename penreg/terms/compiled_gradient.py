@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,6 +10,9 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices
 from penreg.runtime.threads import in_slices
+from penreg.terms.loss import Loss
+
+_WORK_PER_ENTRY = 30  # An exponential and a division, in multiply-adds.
 
 
 class CompiledGradient(NamedTuple):
@@ -31,11 +35,21 @@ class CompiledGradient(NamedTuple):
         out = np.empty(etas.shape)
 
         def fill(part: slice) -> None:
-            tables = self.numbers.copy() if part.start else self.numbers, self.indices, self.factors
-            weigh_each(self.function, tables, etas[part], out[part])
+            numbers = self.numbers.copy() if part.start else self.numbers
+            weigh_each(self.function, (numbers, self.indices, self.factors), etas[part], out[part])
 
-        in_slices(fill, len(etas), 30 * etas.size, grain=1)
+        in_slices(fill, len(etas), _WORK_PER_ENTRY * etas.size, grain=1)
         return out.reshape(np.shape(eta))
+
+
+class CompiledLoss(Loss):
+    """A built-in likelihood, whose gradient is compiled."""
+
+    likelihood = True
+
+    @abstractmethod
+    def compiled(self, y: Floats, factors: Floats) -> CompiledGradient:
+        """Return `factors` times `gradient`, as a function that kernels can call."""
 
 
 def as_buffer(values: Floats) -> Floats:

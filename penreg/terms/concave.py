@@ -76,7 +76,7 @@ class ConcavePenalty(Penalty):
             f"{self!r} has no value apart from lambda. Use value_at(abs(b), lam).sum()."
         )
 
-    def degree(self, size: int) -> None:
+    def homogeneity(self, size: int) -> None:
         return None
 
 

@@ -6,21 +6,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from penreg.arrays import Floats, Indices, Mask, Matrix
+from penreg.arrays import Floats, Mask, Matrix
 from penreg.data.block import Block
 from penreg.data.survival import EVENT
 from penreg.errors import InputError
 from penreg.runtime.products import symmetric_product
-from penreg.terms.compiled_gradient import CompiledGradient, as_buffer
+from penreg.terms.compiled_gradient import CompiledGradient, CompiledLoss, as_buffer
 from penreg.terms.cox_sets import RiskSets
 from penreg.terms.loss import Loss
-from penreg.terms.loss_defaults import HESSIAN_ROUND_OFF
+from penreg.terms.loss_capabilities import HESSIAN_ROUND_OFF
 
 if TYPE_CHECKING:
     import cvxpy as cp
 
 
-class Cox(Loss):
+class Cox(CompiledLoss):
     r"""The negative log partial likelihood of Cox's model, for survival times.
 
     .. math:: (1 / n) \sum_i [\log \sum_{j \in R_i} \exp(\eta_j) - \eta_i]
@@ -55,7 +55,7 @@ class Cox(Loss):
     """
 
     response = "survival"
-    likelihood = centred = joint = True
+    centred = joint = True
     notation = (
         "d_i (log Σ_{k: t_k ≥ t_i} exp(η_k) - η_i)",
         r"d_i \Big( \log \sum_{k : t_k \ge t_i} e^{\eta_k} - \eta_i \Big)",
@@ -129,9 +129,6 @@ class Cox(Loss):
 
     def seen_contrasts(self, y: Floats) -> Matrix | None:
         return self.risk_sets(y).contrasts
-
-    def strata(self, y: Floats) -> Indices:
-        return y[:, EVENT].astype(np.intp)
 
     def margins(self, y: Floats) -> tuple[Matrix, Mask]:
         return self.risk_sets(y).margins()

@@ -58,21 +58,18 @@ class GeneralizedL1(Penalty):
     def expression(self, beta: cp.Expression) -> cp.Expression:
         import cvxpy as cp
 
-        return cp.norm1(self._matrix(beta.size) @ beta)
+        return cp.norm1(self.difference_matrix(beta.size) @ beta)
 
     def value(self, beta: Floats) -> float:
-        D = self._matrix(len(beta))
+        D = self.difference_matrix(len(beta))
         sizes = np.abs(D @ beta)
         return float(sizes @ (sizes > _ROUND_OFF / 2 * (abs(D) @ np.abs(beta))))
-
-    def differences(self, size: int) -> Matrix:
-        return self._matrix(size)
 
     def snap(self, beta: Floats, tolerance: Floats) -> Floats:
         """Give each run of fused coefficients one value: a zero or a bound, else the median."""
         from scipy.sparse.csgraph import connected_components
 
-        D = self._matrix(len(beta))
+        D = self.difference_matrix(len(beta))
         counts = np.diff(D.indptr)
         # A tiny higher difference still curves a long trend, so it must be nearer to 0.
         near = np.abs(D @ beta) <= abs(D) @ tolerance * np.where(counts > 2, 1e-3, 1.0)
@@ -88,7 +85,8 @@ class GeneralizedL1(Penalty):
             return _nearest_in_null_space(D[near & (counts > 0)], levels[runs], runs, moving)
         return levels[runs]
 
-    def _matrix(self, size: int) -> Matrix:
+    def difference_matrix(self, size: int) -> Matrix:
+        """Return D as a sparse matrix, for `size` coefficients."""
         return Context.unnamed(size).align(self.D, "GeneralizedL1's D")
 
 

@@ -8,24 +8,21 @@ import numpy as np
 
 from penreg.arrays import Floats, Mask, Matrix
 from penreg.errors import InputError
-from penreg.terms.compiled_gradient import CompiledGradient, as_buffer
+from penreg.terms.compiled_gradient import CompiledGradient, CompiledLoss, as_buffer
 from penreg.terms.loss import Loss
 
-#: A dual that is outside its domain by less than this share is taken to be on the edge.
-SLIP = 1e-9
 #: Stands in for a y of 0 under a logarithm.
 NEARLY_ZERO = 1e-300
 _LARGEST_EXPONENT = 690.0  # Its exp is 1e300, so that sums over the rows stay finite.
 _LEAST_MEAN = 1e-100  # Stands in for a slope of 0, and keeps f / m finite.
 
 
-class Family(Loss):
+class Family(CompiledLoss):
     """Half the unit deviance, less terms in y alone, at the mean mu = exp(eta).
 
     For the family whose variance is proportional to V(mu), dl / d eta = (mu - y) mu / V(mu).
     """
 
-    likelihood = True
     link = "log"
     #: Whether the variance is V(mu) times a dispersion that the data must tell.
     dispersed = False
@@ -98,7 +95,7 @@ def compiled_rowwise(name: str, factors: Floats, *numbers: Floats | float) -> Co
     return CompiledGradient(getattr(likelihood_kernel, name)(), table, no_indices, factors)
 
 
-def at_each_row(loss: Loss, y: Floats, eta: Floats) -> Floats:
+def at_each_row(loss: CompiledLoss, y: Floats, eta: Floats) -> Floats:
     """Return the compiled gradient, with y and eta broadcast as NumPy would."""
     if np.ndim(y) == 1 and np.shape(y) == np.shape(eta)[-1:]:
         return loss.compiled(y, np.ones(len(y)))(eta)

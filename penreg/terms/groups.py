@@ -138,7 +138,10 @@ class Groups(Penalty):
         return beta + 0.0  # Adding 0 turns -0 into 0.
 
     def split(self, size: int) -> list[Penalty]:
-        """Set apart as many separate groups as come first: they can price the columns left out."""
+        """Return it as the sum of groups that do not overlap, and of the others if there are any.
+
+        The first part is a `Shrinkage`, with which screening can rule out columns.
+        """
         if self.shrinkage(size) is not None:
             return [self]
         taken, apart = np.zeros(size, dtype=bool), np.zeros(len(self.sizes), dtype=bool)

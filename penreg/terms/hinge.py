@@ -6,15 +6,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from penreg.arrays import Floats, Indices
+from penreg.arrays import Floats
 from penreg.errors import InputError
-from penreg.terms.loss import LinearPieces, Loss, LossProx
+from penreg.terms.loss import Loss
+from penreg.terms.loss_capabilities import SLIP, LinearPieces, LossProx
 from penreg.terms.losses import pinball_prox, weighted_quantile
 
 if TYPE_CHECKING:
     import cvxpy as cp
-
-_SLIP = 1e-9  # A dual that is outside its domain by less than this is taken to be on the edge.
 
 
 class Hinge(Loss):
@@ -37,16 +36,13 @@ class Hinge(Loss):
     """
 
     response = "labels"
+    is_margin = True
     notation = (
         "max(0, 1 - t_i η_i)",
         r"\max(0, 1 - t_i \eta_i)",
         "t_i = 1 for the second class, and -1 for the first",
         r"t_i = 1 \text{ for the second class, and } {-1} \text{ for the first}",
     )
-
-    @property
-    def has_probabilities(self) -> bool:
-        return False
 
     def on_rows(self, y: Floats, weights: Floats) -> Loss:
         if ((y != 0) & (y != 1)).any():
@@ -79,17 +75,13 @@ class Hinge(Loss):
     def fenchel_gap(self, y: Floats, eta: Floats, score: Floats) -> Floats:
         sides = 2 * y - 1
         gap = np.abs(self.value(y, eta) - score * (sides - eta))
-        return np.where(sides * score < -_SLIP, np.inf, gap)
+        return np.where(sides * score < -SLIP, np.inf, gap)
 
     def linear_pieces(self, y: Floats) -> LinearPieces:
         return LinearPieces(2 * y - 1, y - 1, y)
 
     def prox(self, y: Floats, eta: Floats, step: float) -> LossProx:
         return pinball_prox(*self.linear_pieces(y), eta, step)
-
-    @property
-    def has_prox(self) -> bool:
-        return True
 
     @property
     def score_range(self) -> tuple[float, float]:
@@ -101,6 +93,3 @@ class Hinge(Loss):
     def best_constant(self, y: Floats, offset: Floats, weights: Floats) -> float:
         """The slope starts at minus the second class's weight, and each kink adds its row's."""
         return weighted_quantile(2 * y - 1 - offset, float(y @ weights / weights.sum()), weights)
-
-    def strata(self, y: Floats) -> Indices:
-        return y.astype(np.intp)

@@ -6,17 +6,18 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from penreg.arrays import Floats, Indices, Mask, Matrix
+from penreg.arrays import Floats, Mask, Matrix
 from penreg.errors import InputError
-from penreg.terms.compiled_gradient import CompiledGradient
-from penreg.terms.family import SLIP, PowerFamily, at_each_row, compiled_rowwise, divergence
+from penreg.terms.compiled_gradient import CompiledGradient, CompiledLoss
+from penreg.terms.family import PowerFamily, at_each_row, compiled_rowwise, divergence
 from penreg.terms.loss import Loss
+from penreg.terms.loss_capabilities import SLIP
 
 if TYPE_CHECKING:
     import cvxpy as cp
 
 
-class Logistic(Loss):
+class Logistic(CompiledLoss):
     r"""The loss of logistic regression, for two classes.
 
     .. math:: l = \log(1 + e^\eta) - y \eta
@@ -37,7 +38,6 @@ class Logistic(Loss):
     """
 
     response = "labels"
-    likelihood = True
     notation = "log(1 + exp(η_i)) - y_i η_i", r"\log(1 + e^{\eta_i}) - y_i \eta_i"
 
     def expression(self, y: Floats, eta: cp.Expression) -> cp.Expression:
@@ -94,10 +94,6 @@ class Logistic(Loss):
         if np.ptp(offset) > 0:
             return super().best_constant(y, offset, weights)
         return float(np.log((y @ weights) / ((1 - y) @ weights)) - offset[0])
-
-    def strata(self, y: Floats) -> Indices:
-        """Return the class, or 2 for a row with both successes and failures."""
-        return np.where(_is_mixed(y), 2, y).astype(np.intp)
 
     def margins(self, y: Floats) -> tuple[Matrix, Mask]:
         from scipy.sparse import diags_array

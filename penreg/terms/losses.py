@@ -12,7 +12,8 @@ from penreg.cached import cached_property
 from penreg.data.checks import as_grid, as_number
 from penreg.errors import InputError, UnsupportedError
 from penreg.terms.context import Pilot
-from penreg.terms.loss import LinearPieces, Loss, LossProx
+from penreg.terms.loss import Loss
+from penreg.terms.loss_capabilities import LinearPieces, LossProx
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -231,14 +232,10 @@ class _StackedQuantiles(_Pinball):
     def tail_start(self) -> float:
         return 0.0
 
-    @property
-    def has_prox(self) -> bool:
-        return True
-
     def of_response(self, response: int) -> Loss:
         return Quantile(self.taus[response])
 
-    def dual_load(self, scores: Floats) -> Floats:
+    def dual_gauge(self, scores: Floats) -> Floats:
         low, high = self._slopes
         return np.maximum(scores / low, scores / high).max(axis=-1)
 

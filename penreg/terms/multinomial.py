@@ -12,21 +12,19 @@ from penreg.arrays import Floats, Mask, Matrix
 from penreg.data.block import Block
 from penreg.data.stacked import StackedBlock
 from penreg.runtime.products import product, symmetric_product
-from penreg.terms.compiled_gradient import CompiledGradient
+from penreg.terms.compiled_gradient import CompiledGradient, CompiledLoss
 from penreg.terms.loss import Loss
-from penreg.terms.loss_defaults import HESSIAN_ROUND_OFF
+from penreg.terms.loss_capabilities import HESSIAN_ROUND_OFF, SLIP
 
 if TYPE_CHECKING:
     import cvxpy as cp
 
-# A dual that is outside its domain by less than this is taken to be on the edge.
-_SLIP = 1e-9
 _LEAST_PROBABILITY = 1e-300
 _WELL_FILLED = 0.1  # With this share of their entries, sparse features multiply faster as dense.
 _ROWS_AT_ONCE = 2048  # Of the data: each column of a stacked block needs its own copy of them.
 
 
-class Multinomial(Loss):
+class Multinomial(CompiledLoss):
     r"""The loss of multinomial logistic regression, for any number of classes.
 
     .. math:: l = \log \sum_k \exp(\eta_k) - \eta_y
@@ -49,7 +47,7 @@ class Multinomial(Loss):
     """
 
     response = "classes"
-    likelihood = joint = True
+    joint = True
     notation = (
         "log Σ_k exp(η_ik) - η_i,y_i",
         r"\log \sum_k e^{\eta_{ik}} - \eta_{i, y_i}",
@@ -112,6 +110,7 @@ class Multinomial(Loss):
         return gram
 
     def contrasts(self, directions: Floats, shares: Floats) -> Floats:
+        """Return each direction less each row's mean over the classes, weighted by `shares`."""
         by_class, shares = self._by_class(directions), self._by_class(shares)
         totals = (by_class * shares).sum(axis=-2, keepdims=True)
         return (by_class - totals / shares.sum(axis=-2, keepdims=True)).reshape(directions.shape)
@@ -119,8 +118,8 @@ class Multinomial(Loss):
     def fenchel_gap(self, y: Floats, eta: Floats, score: Floats) -> Floats:
         """Return the Kullback-Leibler divergence of p from q = y - score, class by class."""
         log_p, q = self._log_probabilities(eta), y - score
-        unbalanced = np.abs(self._by_class(score).sum(axis=-2, keepdims=True)) > _SLIP
-        outside = ((self._by_class(q) < -_SLIP) | unbalanced).reshape(q.shape)
+        unbalanced = np.abs(self._by_class(score).sum(axis=-2, keepdims=True)) > SLIP
+        outside = ((self._by_class(q) < -SLIP) | unbalanced).reshape(q.shape)
         q = np.maximum(q, _LEAST_PROBABILITY)
         return np.where(outside, np.inf, np.abs(q * (np.log(q) - log_p) - q + np.exp(log_p)))
 
@@ -158,6 +157,12 @@ class Multinomial(Loss):
         etas = self._by_class(eta)
         etas = etas - etas.max(axis=-2, keepdims=True)
         return (etas - np.log(np.exp(etas).sum(axis=-2, keepdims=True))).reshape(eta.shape)
+
+
+def multinomial_of(loss: Loss) -> Multinomial | None:
+    """Return the `Multinomial` of which a loss is a multiple, if it is one."""
+    _, first = loss.parts[0]
+    return first if isinstance(first, Multinomial) else None
 
 
 def _is_well_filled(block: StackedBlock) -> bool:

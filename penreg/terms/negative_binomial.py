@@ -11,8 +11,9 @@ from penreg.data.checks import as_number
 from penreg.errors import InputError
 from penreg.terms.compiled_gradient import CompiledGradient
 from penreg.terms.context import Pilot
-from penreg.terms.family import SLIP, Family, at_each_row, compiled_rowwise, divergence
+from penreg.terms.family import Family, at_each_row, compiled_rowwise, divergence
 from penreg.terms.loss import Loss
+from penreg.terms.loss_capabilities import SLIP
 
 if TYPE_CHECKING:
     import cvxpy as cp

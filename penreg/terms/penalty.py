@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from penreg.arrays import Floats, Indices, Matrix
+from penreg.arrays import Floats, Indices
 from penreg.data.checks import as_number
 from penreg.errors import InputError, UnsupportedError
 from penreg.runtime.cvxpy_lock import cvxpy_lock
@@ -50,20 +50,16 @@ class Penalty(Term):
     array([2., 0.])
     """
 
-    #: Whether the term sees the standardized coefficients, or else those in the data's units.
-    sees_scaled = False
-    #: Whether the term is known to be least at zero, and to scale as its argument does.
-    is_seminorm = False
-    #: Whether `prox` averages the entries whose magnitudes it makes equal, as a sorted norm's does.
-    ties_magnitudes = False
-    #: Whether a few trials may be trusted to show that the term depends on |b| only.
-    may_ignore_signs = True
-    #: Whether lambda is inside the term, as in SCAD, and not just its multiplier.
-    shaped_by_lam = False
+    # What a subclass must write.
 
     @abstractmethod
     def expression(self, beta: cp.Expression) -> cp.Expression:
         """Return the penalty of the CVXPY coefficients `beta`, as a scalar without lambda."""
+
+    # What it may write.
+
+    #: Whether the term sees the standardized coefficients, or else those in the data's units.
+    sees_scaled = False
 
     def value(self, beta: Floats) -> float:
         """Return the penalty of a vector of coefficients."""
@@ -75,9 +71,13 @@ class Penalty(Term):
         with np.errstate(divide="ignore", invalid="ignore"):  # Solvers try points off its domain.
             return np.array(expression.value, dtype=float).item()
 
-    def prepare(self, context: Context) -> Penalty:
-        """Return the penalty with everything that depends on the data filled in."""
-        return self
+    def prox(self, v: Floats, step: float) -> Floats:
+        """Return the proximal map argmin_b P(b) + ‖b - v‖² / (2 step), in NumPy.
+
+        `v` has an entry for each column that the penalty sees, and `step` is a positive number that
+        already includes lambda.
+        """
+        raise InputError(f"{self!r} does not define prox(v, step).")
 
     def shrinkage(self, size: int) -> Shrinkage | None:
         """Return the penalty on `size` coefficients as a sum of powers and group norms.
@@ -87,60 +87,7 @@ class Penalty(Term):
         """
         return None
 
-    def substitution(self, size: int) -> Substitution | None:
-        """Return variables in which the penalty is a `Shrinkage`, if it has such."""
-        shrinkage = self.shrinkage(size)
-        return None if shrinkage is None else Substitution(shrinkage, np.zeros(size))
-
-    def prox(self, v: Floats, step: float) -> Floats:
-        """Return the proximal map argmin_b P(b) + ‖b - v‖² / (2 step), in NumPy.
-
-        `v` has an entry for each column that the penalty sees, and `step` is a positive number that
-        already includes lambda.
-        """
-        raise InputError(f"{self!r} does not define prox(v, step).")
-
-    @property
-    def has_prox(self) -> bool:
-        """Whether `prox` is available."""
-        return type(self).prox is not Penalty.prox
-
-    def split(self, size: int) -> list[Penalty]:
-        """Return penalties that sum to this one, if some of them have a `shrinkage`."""
-        return [self]
-
-    @property
-    def is_bounded_below(self) -> bool:
-        """Whether it is known to have a least value."""
-        return self.is_seminorm
-
-    def degree(self, size: int) -> float | None:
-        """Return the d for which P(c b) = c^d P(b), or None.
-
-        With it a back end can work at any scale of the data. It is read from the expression.
-        """
-        if self.is_seminorm:
-            return 1.0
-        import cvxpy as cp
-
-        with cvxpy_lock():
-            return degree_of(self.expression(cp.Variable(size)))
-
-    def differences(self, size: int) -> Matrix | None:
-        """Return a sparse D, if the penalty is a norm of D b."""
-        return None
-
-    def snap(self, beta: Floats, tolerance: Floats) -> Floats:
-        """Make exact the zeros and ties that this penalty causes, if within `tolerance`.
-
-        An entry whose tolerance is 0 is on a bound, and stays there.
-        """
-        return _with_tied_magnitudes(beta, tolerance) if self.has_prox else beta
-
-    @property
-    def parts(self) -> tuple[Part, ...]:
-        """The simple penalties whose sum this is."""
-        return (Part(self, sees_scaled=self.sees_scaled),)
+    # What users call.
 
     def on(self, columns: Any) -> Penalty:
         """Limit the penalty to some columns, given by position, by name or as a mask."""
@@ -150,9 +97,6 @@ class Penalty(Term):
         """Limit the penalty to all columns but these, which are given as for `on`."""
         return self._within(AllBut(_as_selection(columns)))
 
-    def _within(self, selection: Any) -> Penalty:
-        return PenaltySum(replace(part, within=(selection, *part.within)) for part in self.parts)
-
     def raw(self) -> Penalty:
         """Apply the penalty to the coefficients in the data's units."""
         return PenaltySum(replace(part, sees_scaled=False) for part in self.parts)
@@ -160,6 +104,9 @@ class Penalty(Term):
     def scaled(self) -> Penalty:
         """Apply the penalty to the standardized coefficients."""
         return PenaltySum(replace(part, sees_scaled=True) for part in self.parts)
+
+    def _within(self, selection: Any) -> Penalty:
+        return PenaltySum(replace(part, within=(selection, *part.within)) for part in self.parts)
 
     def __add__(self, other: Penalty) -> Penalty:
         if isinstance(other, int) and other == 0:  # The start of sum().
@@ -183,6 +130,60 @@ class Penalty(Term):
 
     def __le__(self, limit: float) -> Budget:
         return Budget(self, limit)
+
+    # The rest is for penreg's own penalties, and serves the solvers.
+
+    #: Whether the term is known to be least at zero, and to scale as its argument does.
+    is_seminorm = False
+    #: Whether `prox` averages the entries whose magnitudes it makes equal, as a sorted norm's does.
+    ties_magnitudes = False
+    #: Whether a few trials may be trusted to show that the term depends on |b| only.
+    may_ignore_signs = True
+    #: Whether lambda is inside the term, as in SCAD, and not just its multiplier.
+    shaped_by_lam = False
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        """The simple penalties whose sum this is."""
+        return (Part(self, sees_scaled=self.sees_scaled),)
+
+    def prepare(self, context: Context) -> Penalty:
+        """Return the penalty with everything that depends on the data filled in."""
+        return self
+
+    @property
+    def has_prox(self) -> bool:
+        """Whether `prox` is available."""
+        return type(self).prox is not Penalty.prox
+
+    @property
+    def is_bounded_below(self) -> bool:
+        """Whether it is known to have a least value."""
+        return self.is_seminorm
+
+    def homogeneity(self, size: int) -> float | None:
+        """Return the degree d for which P(c b) = c^d P(b), or None.
+
+        With it a back end can work at any scale of the data. It is read from the expression.
+        """
+        if self.is_seminorm:
+            return 1.0
+        import cvxpy as cp
+
+        with cvxpy_lock():
+            return degree_of(self.expression(cp.Variable(size)))
+
+    def substitution(self, size: int) -> Substitution | None:
+        """Return variables in which the penalty is a `Shrinkage`, if it has such."""
+        shrinkage = self.shrinkage(size)
+        return None if shrinkage is None else Substitution(shrinkage, np.zeros(size))
+
+    def snap(self, beta: Floats, tolerance: Floats) -> Floats:
+        """Make exact the zeros and ties that this penalty causes, if within `tolerance`.
+
+        An entry whose tolerance is 0 is on a bound, and stays there.
+        """
+        return _with_tied_magnitudes(beta, tolerance) if self.has_prox else beta
 
 
 def has_budget(penalty: Penalty | None) -> bool:

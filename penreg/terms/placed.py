@@ -17,6 +17,7 @@ from penreg.terms.concave import ConcavePenalty, Power
 from penreg.terms.concavity import require_concave
 from penreg.terms.context import Context
 from penreg.terms.custom import CustomPenalty
+from penreg.terms.groups import Groups
 from penreg.terms.penalty import Penalty
 from penreg.terms.profile import needs_profile
 from penreg.terms.profiled import ProfiledPenalty
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     import cvxpy as cp
 
 # The optional methods of a penalty, each of which must agree with its `expression`.
-_SHORTCUTS = "value", "shrinkage", "prox", "differences", "snap"
+_SHORTCUTS = "value", "shrinkage", "prox", "snap"
 _SAME = 1e-12  # Values that differ by this share differ by round-off.
 
 
@@ -178,8 +179,8 @@ class PlacedPenalty:
         """Add factor * reading(view * b[columns])."""
         placed = replace(self, constant=self.constant + factor * reading.constant)
         for piece in reading.pieces:
-            on = piece.columns
-            for term in piece.term.split(len(on)):
+            on, whole = piece.columns, piece.term
+            for term in whole.split(len(on)) if isinstance(whole, Groups) else [whole]:
                 new = Coupling(term, factor * piece.factor, columns[on], view[on])
                 placed = placed._plus(new, beside)
         return placed

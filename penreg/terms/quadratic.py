@@ -45,7 +45,7 @@ class Quadratic(Penalty):
     def is_bounded_below(self) -> bool:
         return not self.linear.any()
 
-    def degree(self, size: int) -> float | None:
+    def homogeneity(self, size: int) -> float | None:
         return None if self.target.any() or self.linear.any() else 2.0
 
     def prox(self, v: Floats, step: float) -> Floats:

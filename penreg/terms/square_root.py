@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from penreg.arrays import Floats
-from penreg.terms.loss import Loss, LossProx
+from penreg.terms.loss import Loss
+from penreg.terms.loss_capabilities import LossProx
 from penreg.terms.losses import Squared
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ class SquareRoot(Loss):
     def fenchel_gap(self, y: Floats, eta: Floats, score: Floats) -> Floats:
         return self.value(y, eta) - score * (y - eta)
 
-    def dual_load(self, scores: Floats) -> Floats:
+    def dual_gauge(self, scores: Floats) -> Floats:
         return self._length(scores)[..., 0]
 
     def prox(self, y: Floats, eta: Floats, step: float) -> LossProx:
@@ -81,10 +82,6 @@ class SquareRoot(Loss):
             return LossProx(y, np.zeros(len(y)))
         kept, axis = 1 - step / length, np.sqrt(step / length) * residual / length
         return LossProx(y - kept * residual, np.full(len(y), kept), axis)
-
-    @property
-    def has_prox(self) -> bool:
-        return True
 
     def in_units(self, unit: float) -> Loss:
         return unit * self

@@ -12,13 +12,13 @@ from penreg.errors import InputError
 from penreg.terms.compiled_gradient import CompiledGradient
 from penreg.terms.family import (
     NEARLY_ZERO,
-    SLIP,
     PowerFamily,
     at_each_row,
     capped_exp,
     compiled_rowwise,
     divergence,
 )
+from penreg.terms.loss_capabilities import SLIP
 
 if TYPE_CHECKING:
     import cvxpy as cp

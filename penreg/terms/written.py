@@ -62,7 +62,8 @@ class WrittenLoss(Loss):
 
     def __init__(self, loss: Loss, y: Floats) -> None:
         self.loss, self.response, self.likelihood = loss, loss.response, loss.likelihood
-        self.joint, self.link = isinstance(loss, JointLoss), loss.link
+        self.link, self.is_margin = loss.link, loss.is_margin
+        self.joint = isinstance(loss, JointLoss)
         spread = float(np.abs(y - np.median(y)).mean()) or 1.0
         residual = spread * np.resize([0.3, -0.7, 1.9, -2.3, 0.011, -0.013, 31.0, -37.0], len(y))
         with np.errstate(all="ignore"):
@@ -106,10 +107,6 @@ class WrittenLoss(Loss):
 
     def mean(self, eta: Floats) -> Floats:
         return self.loss.mean(eta)
-
-    @property
-    def has_probabilities(self) -> bool:
-        return self.loss.has_probabilities
 
     def margins(self, y: Floats) -> tuple[Matrix, Mask]:
         return self.loss.margins(y)

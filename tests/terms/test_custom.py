@@ -215,3 +215,18 @@ def test_explain_names_the_solver_and_the_term_in_the_way():
     assert choice.solver != "native"
     assert model.fit(X, y, lam=0.1).solver.startswith(choice.solver)
     assert "lopsided" in repr(choice)
+
+
+@pytest.mark.parametrize("setting", ["degree", "split", "differences"])
+def test_a_penalty_may_keep_a_setting_under_an_everyday_name(setting):
+    class Norm(pr.Penalty):
+        def __init__(self, order):
+            setattr(self, setting, order)
+
+        def expression(self, beta):
+            return cp.norm(beta, getattr(self, setting))
+
+    X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [8, 0, 0, -8]  # y = 4 x1 + 4 x2
+    fit = pr.Model(pr.Squared(), Norm(3)).fit(X, y, lam=1)
+    # At equal coefficients, the 3-norm has the slope 2^(-2/3) in each.
+    np.testing.assert_allclose(fit.coef, 4 - 2 ** (-2 / 3), atol=1e-3)

@@ -239,7 +239,7 @@ class Formulation:
         for coupling in placed.couplings:
             seen = coupling.view * self.units.coef[coupling.columns]
             unit = float(np.median(seen)) if self.units.normalized else 1.0
-            degree = coupling.term.degree(len(seen)) if self.units.normalized else None
+            degree = coupling.term.homogeneity(len(seen)) if self.units.normalized else None
             # A homogeneous term takes arguments of order 1: P(a) = unit^degree P(a / unit).
             unit, worth = (1.0, 1.0) if degree is None else (unit, unit**degree)
             if degree and (weight := coupling.factor * worth / size) > 1:

@@ -120,7 +120,7 @@ class _Newton:
         normals = np.vstack([normals, linear, rows[:, self.kinks].T / eta_unit])
         off_kink = np.empty(0)
         if len(self.kinks):
-            off_kink = (eta - problem.loss.kink(problem.y, eta))[self.kinks]
+            off_kink = (eta - problem.loss.nearest_kink(problem.y, eta))[self.kinks]
         misses = np.r_[overspent, outside, off_kink / eta_unit]
         system = np.block([[hessian, normals.T], [normals, np.zeros((len(normals),) * 2)]])
         if not np.isfinite(system).all():
@@ -191,5 +191,5 @@ def _rows_on_kink(problem: Problem, answer: Answer) -> Indices:
     eta = answer.eta(problem)
     slack = np.abs(answer.dual.theta - problem.dual(eta)) / problem.weights
     slack *= problem.eta_unit / problem.loss_unit
-    distances = np.abs(problem.loss.kink(problem.y, eta) - eta) / problem.eta_unit
+    distances = np.abs(problem.loss.nearest_kink(problem.y, eta) - eta) / problem.eta_unit
     return np.flatnonzero(distances < np.clip(slack, _ON_KINK, _OFF_KINK))

@@ -93,7 +93,8 @@ class Ends:
         problem, penalty = self._problem, self._problem.penalty
         if penalty.shrinkage.support.any():
             return False
-        terms = [c.term for c in penalty.couplings if (c.term.degree(len(c.columns)) or 0) <= 1]
+        degrees = ((c.term, c.term.homogeneity(len(c.columns))) for c in penalty.couplings)
+        terms = [term for term, degree in degrees if degree is None or degree <= 1]
         if not (terms or problem.spec.constraints):
             return True
         squares = all(isinstance(term, Quadratic) and not term.linear.any() for term in terms)

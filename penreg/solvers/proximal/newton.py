@@ -25,7 +25,7 @@ import numpy as np
 from penreg.arrays import Floats, Indices
 from penreg.solvers.proximal.jacobian import Runs
 from penreg.solvers.proximal.regularizer import ProximalMap
-from penreg.terms.loss import LossProx
+from penreg.terms.loss_capabilities import LossProx
 
 _MOST_STEPS = 50
 _MOST_TRIALS = 40

@@ -14,7 +14,7 @@ from penreg.problem import Problem
 from penreg.solvers.iterates import Dual
 from penreg.solvers.proximal.newton import State
 from penreg.solvers.working_set import WorkingSet
-from penreg.terms.loss import LossProx
+from penreg.terms.loss_capabilities import LossProx
 
 # A model is kept while the last step changed eta by less than this, in typical units.
 _SAME_MODEL = 1e-4

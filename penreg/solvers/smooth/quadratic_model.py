@@ -15,7 +15,7 @@ from penreg.problem import Problem
 from penreg.solvers.method import OutgrownError, Segment
 from penreg.solvers.optimality import UNDERFLOW
 from penreg.solvers.quadratic.engine import MOST_WHITENED_ROWS, Engine, LeastSquares, Points
-from penreg.terms.loss_defaults import HESSIAN_ROUND_OFF
+from penreg.terms.loss_capabilities import HESSIAN_ROUND_OFF
 
 _LEAST_CURVATURE = 1e-12  # As a share of the largest, so that a working response can divide by it.
 

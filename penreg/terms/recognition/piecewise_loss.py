@@ -7,7 +7,7 @@ from bisect import bisect_left
 import numpy as np
 
 from penreg.arrays import Floats, Indices
-from penreg.terms.loss import LinearPieces, LossProx
+from penreg.terms.loss_capabilities import LinearPieces, LossProx
 from penreg.terms.recognition.piecewise import Piecewise
 from penreg.terms.recognition.read_loss import ReadLoss, Source
 
@@ -44,10 +44,6 @@ class PiecewiseLoss(ReadLoss):
     def tail_start(self) -> float:
         return float(np.abs(self.f.knots).max())
 
-    @property
-    def has_prox(self) -> bool:
-        return True
-
     def value(self, y: Floats, eta: Floats) -> Floats:
         return self.f.value(y - eta)
 
@@ -76,7 +72,7 @@ class PiecewiseLoss(ReadLoss):
         high = np.maximum(above, 0.0) - np.maximum(below, 0.0)
         return LinearPieces(*np.broadcast_arrays(y - self.f.knots, low, high))
 
-    def kink(self, y: Floats, eta: Floats) -> Floats:
+    def nearest_kink(self, y: Floats, eta: Floats) -> Floats:
         places = np.where(self._kinks, y - self.f.knots, np.inf)
         return np.take_along_axis(places, np.abs(places - eta).argmin(axis=0)[None], axis=0)[0]
 

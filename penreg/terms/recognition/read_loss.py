@@ -63,7 +63,7 @@ class ReadLoss(Loss):
         low, high = self.score_limits
         return bool((low < 0).all() and (high > 0).all())
 
-    def dual_load(self, scores: Floats) -> Floats:
+    def dual_gauge(self, scores: Floats) -> Floats:
         # No divisor brings a score within a limit of 0.
         below, above = (np.divide(1.0, np.where(end, end, np.inf)) for end in self.score_limits)
         return np.maximum((scores * below).max(axis=-1), (scores * above).max(axis=-1))

@@ -7,6 +7,7 @@ import numpy as np
 from penreg.arrays import Floats, Indices, Mask, Matrix
 from penreg.cached import cached_property
 from penreg.errors import UnboundedError
+from penreg.terms.loss_capabilities import NO_XTOL, SLIP
 from penreg.terms.recognition.elementwise import UnreadableError
 from penreg.terms.recognition.read_loss import ReadLoss, Source
 from penreg.terms.recognition.smooth import Smooth
@@ -14,7 +15,6 @@ from penreg.terms.recognition.smooth import Smooth
 # A slope has a limit if it is the same at these two distances, and is not exp's at its overflow.
 _FAR, _FARTHER, _STEEPEST = 1e60, 1e70, 1e150
 _DISTANCES = np.logspace(30, -30, 61)  # Of the residual, at which linear tails are looked for.
-_SLIP = 1e-9  # A score this share of the largest beyond its limit is taken to be on it.
 _ROUND_OFF = 1e-15  # Slopes, losses or etas that differ by this share are the same.
 _GAP_SHARE, _LEAST_SHARE = 1e-3, 1e-12  # Newton's method stops with this share of its fall to come.
 _GROWTH = 4.0  # Of the longest step allowed, until a minimum is bracketed.
@@ -78,7 +78,7 @@ class SmoothLoss(ReadLoss):
 
     def fenchel_gap(self, y: Floats, eta: Floats, score: Floats) -> Floats:
         within = np.clip(score, *self.score_limits)
-        outside = np.abs(score - within) > _SLIP * np.abs(score).max()
+        outside = np.abs(score - within) > SLIP * np.abs(score).max()
         return np.where(outside, np.inf, self._descend(y, eta, within, _GAP_SHARE)[1])
 
     def saturated(self, y: Floats) -> Floats:
@@ -104,7 +104,7 @@ class SmoothLoss(ReadLoss):
         while reach < _FAR and not slope(centre - reach) <= 0 <= slope(centre + reach):
             reach *= _GROWTH
         ends = centre - reach, centre + reach
-        return float(brentq(slope, *ends, xtol=1e-300, maxiter=_MOST_STEPS, disp=False))
+        return float(brentq(slope, *ends, xtol=NO_XTOL, maxiter=_MOST_STEPS, disp=False))
 
     def margins(self, y: Floats) -> tuple[Matrix, Mask]:
         from scipy.sparse import diags_array
