@@ -79,8 +79,8 @@ class Bootstrap(Estimates):
     scheme: str
     intercepts: Floats
     redrawn: int
-    _used_coefs: Floats
-    _plain: bool = False  # Release 0.1.0 stored other limits than the quantiles.
+    _used_coefs: Floats  # `coefs`, less the features that no resample selects.
+    _limits_are_quantiles: bool = False  # Release 0.1.0 stored other limits.
 
     @cached_property
     def coefs(self) -> Floats:
@@ -108,11 +108,11 @@ class Bootstrap(Estimates):
 
     def to_frame(self) -> pd.DataFrame:
         """Return a table with a row for each feature. Its header says what the limits are."""
-        header = self._quantiles if self._plain else None
+        header = self._quantiles if self._limits_are_quantiles else None
         return super().to_frame().rename_axis(columns=header)
 
     def _limits_in_words(self) -> str:
-        if not self._plain:
+        if not self._limits_are_quantiles:
             return "the limits that penreg 0.1.0 gave"
         return f"the {self._quantiles} of the resampled fits"
 
@@ -190,7 +190,7 @@ def bootstrap(
     level = as_share(level, "level")
     if scheme not in ("auto", *_SCHEMES):
         raise InputError(f'scheme must be "pairs", "residual" or "wild"; got {scheme!r}.')
-    choose_jobs(n_jobs, 0.0, threads=True)
+    choose_jobs(n_jobs, 0.0, threads=True)  # Refuses a bad n_jobs before any work.
     data = read_dataset(
         X,
         y,
@@ -207,13 +207,15 @@ def bootstrap(
     selected = int(np.count_nonzero(fit.coef))  # A resample selects about as many.
     job = f"Keeping {draws:,} draws of {selected:,} coefficients"
     require_memory(_BYTES_PER_COEFFICIENT * draws * selected, job, "Ask for fewer draws.")
-    source: Pairs | Residuals = Pairs(data)
-    if scheme in ("residual", "wild"):
+    source: Pairs | Residuals
+    if scheme in ("pairs", "auto"):
+        scheme, source = "pairs", Pairs(data)
+    else:
         if obstacle := why_not_residuals(fit, problem, target.by_budget):
             raise UnsupportedError(f'scheme="{scheme}" does not apply: {obstacle}. Use "pairs".')
-        source = Residuals.around(fit, problem, data, scheme == "wild")
+        source = Residuals.around(fit, problem, data, wild=scheme == "wild")
     results = Refits(model, grid, source, seed).run(draws, n_jobs, tracer.threads)
-    return _summarize(results, fit, level, problem.design.scale, scheme.replace("auto", "pairs"))
+    return _summarize(results, fit, level, problem.design.scale, scheme)
 
 
 def _summarize(
@@ -224,14 +226,15 @@ def _summarize(
     coefs = np.zeros((len(results), len(used)))
     for row, result in zip(coefs, results, strict=True):
         row[np.searchsorted(used, result.columns)] = result.coef
-    spread, frequency, lower, upper = statistics = np.zeros((4, len(fit.coef)))
-    tails = np.quantile(coefs, [(1 - level) / 2, (1 + level) / 2], axis=0)
-    statistics[:, used] = coefs.std(axis=0, ddof=1), (coefs != 0).mean(axis=0), *tails
+    standard_error, frequency, lower, upper = np.zeros((4, len(fit.coef)))
+    standard_error[used] = coefs.std(axis=0, ddof=1)
+    frequency[used] = (coefs != 0).mean(axis=0)
+    lower[used], upper[used] = np.quantile(coefs, [(1 - level) / 2, (1 + level) / 2], axis=0)
     return Bootstrap(
         fit=fit,
         columns=np.arange(len(fit.coef)),
         estimate=fit.coef,
-        standard_error=spread,
+        standard_error=standard_error,
         lower=lower,
         upper=upper,
         level=level,
@@ -241,5 +244,5 @@ def _summarize(
         intercepts=np.array([result.intercept for result in results]),
         redrawn=sum(result.redrawn for result in results),
         _used_coefs=coefs,
-        _plain=True,
+        _limits_are_quantiles=True,
     )

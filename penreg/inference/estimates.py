@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from penreg.arrays import Floats, Indices
+from penreg.data.checks import as_count
 from penreg.plot.intervals import Intervals, plot_intervals
 from penreg.results.fit import Fit
 from penreg.results.origin import origin_of
@@ -30,7 +31,7 @@ class Estimates(Summarized):
     lower: Floats
     upper: Floats
     level: float
-    _scale: Floats
+    _scale: Floats  # What each estimate is multiplied by, to standardize it.
 
     @property
     def feature_names(self) -> list[str]:
@@ -56,7 +57,7 @@ class Estimates(Summarized):
         most
             How many features to draw at most, taking the first ones in `summary`.
         """
-        shown = np.sort(self._ranking()[:most])
+        shown = np.sort(self._ranking()[: as_count(most, "most")])
         unit = self._scale[shown] if scaled else 1.0
         values = (v[shown] * unit for v in (self.estimate, self.lower, self.upper))
         names = self.feature_names

@@ -21,9 +21,10 @@ def lasso_problem(model: Specification, data: Dataset, refusal: Refusal) -> Prob
         raise refusal("constraints change the conditions under which a column is selected")
     problem = Problem.build(model, data, _NoPilot(refusal))
     for term, placed in ((model.penalty, problem.penalty), (model.fixed, problem.fixed)):
-        others = (weights.any() for q, weights in placed.shrinkage.powers.items() if q != 1)
+        powers = placed.shrinkage.powers
+        other_powers = any(weights.any() for q, weights in powers.items() if q != 1)
         coupled = placed.couplings or placed.shrinkage.groups is not None
-        if coupled or any(others) or placed.concave:
+        if coupled or other_powers or placed.concave:
             raise refusal(f"{term!r} selects by other conditions than a weighted L1 norm does")
     return problem
 
@@ -40,6 +41,6 @@ class _NoPilot(Pilot):
 
     @property
     def residual_scale(self) -> float:
-        return float(self.coef[0])
+        return float(self.coef[0])  # Which refuses.
 
     y_scale = residual_scale

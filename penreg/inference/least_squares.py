@@ -21,6 +21,7 @@ from penreg.terms.losses import Squared
 from penreg.terms.penalties import L1
 
 _FOLDS = 10
+_ENOUGH_FREEDOM = 30  # With so many degrees of freedom, sigma is known to about 13%.
 # Directions with less than this share of the largest variance are taken for exact collinearity.
 _COLLINEAR = 1e-13
 _IN_SPAN = 1e-10  # A coefficient with less than this share in those directions is determined.
@@ -74,7 +75,8 @@ def inverse_root(gram: Floats) -> tuple[Floats, Mask]:
     variances, axes = np.linalg.eigh(gram / np.outer(lengths, lengths))
     kept = variances > _COLLINEAR * variances.max(initial=0.0)
     root = (axes[:, kept] / np.sqrt(variances[kept])).T / lengths
-    return root, (axes[:, ~kept] ** 2).sum(axis=1) < _IN_SPAN
+    share_in_null_space = (axes[:, ~kept] ** 2).sum(axis=1)
+    return root, share_in_null_space < _IN_SPAN
 
 
 def free_columns(problem: Problem) -> Mask:
@@ -96,12 +98,16 @@ def estimate_sigma(data: Dataset, intercept: bool, seed: int) -> tuple[float, st
     It is least squares if that leaves half of the rows, or 30, as degrees of freedom. Otherwise it
     is the cross-validated lasso, whose df is its number of non-zeros.
     """
-    spec, n, p = Specification(Squared(), L1(), intercept=intercept), data.count, data.X.shape[1]
+    spec = Specification(Squared(), L1(), intercept=intercept)
+    n, p = data.count, data.X.shape[1]
     if n < 3:
         raise InputError(f"{n} rows are too few to estimate sigma. Give sigma.")
-    if n - p >= min(n / 2, 30):
+    if n - p >= min(n / 2, _ENOUGH_FREEDOM):
         fit = Tracer(spec, data).fit(Target("lam", 0.0))
         source = "least squares on all columns"
     else:
-        fit, source = tuned_fit(spec, data, n // 2, seed), "the cross-validated lasso"
-    return math.sqrt(2 * n * fit.loss / (n - np.count_nonzero(fit.coef) - intercept)), source
+        fit = tuned_fit(spec, data, n // 2, seed)
+        source = "the cross-validated lasso"
+    rss = 2 * n * fit.loss
+    freedom = n - np.count_nonzero(fit.coef) - intercept
+    return math.sqrt(rss / freedom), source

@@ -23,12 +23,17 @@ from penreg.solvers.quadratic.engine import LeastSquares, Points
 from penreg.solvers.working_set import WorkingSet
 from penreg.terms.context import Pilot
 
-_MOST_ATTEMPTS = 30
-_BATCH_SECONDS = 0.25
+_MOST_ATTEMPTS = 30  # If half of all resamples have a fit, one run in 10⁹ fails so often.
+# Batches are short and many, so that the workers finish together and Ctrl-C is prompt.
+_BATCH_SECONDS, _FEWEST_BATCHES = 0.25, 8
+_CLOCK_TICK = 1e-4  # Seconds. A coarse clock may show none at all.
 # A quicker fit is mostly Python, for which threads only take turns.
 _FIT_SECONDS_WORTH_THREADS = 0.005
 # Limits on the columns, the responses and their cells, for solving on one Gram matrix.
 _MOST_COLUMNS, _MOST_RESPONSES, _MOST_CELLS = 500, 100, 4_000_000
+_NEGLIGIBLE_LAM = 1e-10  # As a share of the problem's natural lambda.
+# Fits on one Gram matrix have no duality gap, so their gradients must be within this share of tol.
+_SHARE_OF_TOL = 1e-3
 
 
 class Draw(NamedTuple):
@@ -56,11 +61,13 @@ class Refits:
 
     def run(self, draws: int, n_jobs: int | None, threads: bool) -> list[Draw]:
         """Time the first few resamples, and share out the rest accordingly."""
-        step, started = self._step(), time.thread_time()
+        step = self._step()
+        started = time.thread_time()
         first = self._batch((range(min(step, draws)), step))
-        seconds = max(time.thread_time() - started, 1e-4)
+        seconds = max(time.thread_time() - started, _CLOCK_TICK)
         threads = threads and seconds > _FIT_SECONDS_WORTH_THREADS
-        size = step * max(1, min(int(_BATCH_SECONDS / seconds), draws // step // 8))
+        steps_per_batch = min(int(_BATCH_SECONDS / seconds), draws // step // _FEWEST_BATCHES)
+        size = step * max(1, steps_per_batch)
         batches = run_tasks(
             self._batch,
             [(range(start, min(start + size, draws)), step) for start in range(step, draws, size)],
@@ -72,7 +79,8 @@ class Refits:
 
     def _step(self) -> int:
         """Return how many resamples to solve at once: many, if they differ in y alone."""
-        (n, p), native = self.source.data.X.shape, self.spec.solver in ("auto", "native")
+        n, p = self.source.data.X.shape
+        native = self.spec.solver in ("auto", "native")
         if isinstance(self.source, Residuals) and native and p <= _MOST_COLUMNS:
             with suppress(InputError):  # A term that learns from y asks for a real pilot.
                 Problem.build(self.spec, self.source.data, Pilot())
@@ -135,12 +143,15 @@ def _solve(problem: Problem, responses: Floats, lam: float) -> tuple[Indices, Fl
     squares = LeastSquares(block, weights, responses, *terms)
     lams = np.full(count, lam)
     starts = Points(np.zeros((count, len(columns))), lams)
-    segment = Segment(lams, False, 0.0, 1e-10 * problem.balanced_lam, 0.0)
+    tiny = _NEGLIGIBLE_LAM * problem.balanced_lam
+    segment = Segment(lams, by_budget=False, floor=0.0, tiny=tiny, accuracy=0.0)
     coefs = ActiveSet().trace(squares, starts, segment).coefs
 
+    # At the optimum, score_j = l1_j sign(b_j) where b_j is not 0, and |score_j| ≤ l1_j where it is.
     shrinkage = problem.shrinkage(lam, columns)
-    l1, scores = shrinkage.weights(1), block.correlate((responses - block.predict(coefs)) * weights)
-    scores -= 2 * shrinkage.weights(2) * coefs
+    l1, ridge = shrinkage.weights(1), shrinkage.weights(2)
+    residuals = responses - block.predict(coefs)
+    scores = block.correlate(residuals * weights) - 2 * ridge * coefs
     excess = np.where(coefs == 0, np.abs(scores) - l1, np.abs(scores - l1 * np.sign(coefs)))
-    allowed = 1e-3 * problem.spec.tol * problem.gradient_units[columns]
-    return columns, coefs, (excess - allowed).max(axis=1) <= 0
+    allowed = _SHARE_OF_TOL * problem.spec.tol * problem.gradient_units[columns]
+    return columns, coefs, (excess <= allowed).all(axis=1)

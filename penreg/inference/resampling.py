@@ -12,6 +12,8 @@ from penreg.inference.least_squares import Refit, free_columns
 from penreg.problem import Problem
 from penreg.results.fit import Fit
 
+_MOST_FITTED = 0.75  # Coefficients for each row. With more, the residuals hardly show the noise.
+
 
 @dataclass(frozen=True, eq=False)
 class Pairs:
@@ -42,7 +44,7 @@ class Residuals:
 
     data: Dataset  # Its y is the centre's prediction.
     errors: Floats
-    spreads: Floats
+    spreads: Floats  # Each row's standard deviation over sigma, which is 1 / √weight.
     wild: bool
 
     @classmethod
@@ -53,7 +55,8 @@ class Residuals:
         unshrunk = Refit.of(problem, selected)
         sizes = np.abs(unshrunk.coef) * design.norms[selected]
         columns = selected[(sizes > unshrunk.sigma / n ** (1 / 3)) | free[selected]]
-        refit, spreads = Refit.of(problem, columns), 1 / np.sqrt(n * design.weights)
+        refit = Refit.of(problem, columns)
+        spreads = 1 / np.sqrt(n * design.weights)
         mean = data.y.copy()
         mean[design.rows] -= spreads * refit.residuals
         errors = refit.residuals - (0.0 if wild else refit.residuals.mean())
@@ -81,6 +84,6 @@ def why_not_residuals(fit: Fit, problem: Problem, by_budget: bool) -> str | None
     coupled = problem.coupled.any() or shrinkage.groups is not None
     if coupled or not problem.convex or set(shrinkage.powers) - {1, 2}:
         return "the penalty is not made of L1 and L2 terms"
-    if np.count_nonzero(fit.coef) + problem.spec.intercept > 0.75 * n:
+    if np.count_nonzero(fit.coef) + problem.spec.intercept > _MOST_FITTED * n:
         return f"the fit has too many coefficients for its {n} residuals to show the noise"
     return None

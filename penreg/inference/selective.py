@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
 
 from penreg.arrays import Floats, Indices
 from penreg.data.checks import as_count, as_number, as_share
@@ -18,6 +17,7 @@ from penreg.inference import truncated_normal
 from penreg.inference.estimates import Estimates
 from penreg.inference.lasso import lasso_problem
 from penreg.inference.least_squares import Refit, estimate_sigma, free_columns, tuned_fit
+from penreg.inference.table import undetermined_table, wald_table
 from penreg.model import Model, require_model
 from penreg.problem import Problem
 from penreg.results.fit import Fit
@@ -25,6 +25,7 @@ from penreg.results.summary import Summary
 
 # Least squares on k columns takes k² memory and k³ time: gigabytes and minutes at this size.
 _MOST_COLUMNS = 10_000
+_FEWEST_ROWS = 3  # In each part of a split: for an intercept, a slope and sigma.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -152,9 +153,8 @@ def selective_inference(
         X, y, weights=weights, offset=offset, drop_first=True, caller="selective_inference"
     )[0]
     problem = lasso_problem(model, data, _refusal)
-    if (isinstance(lam, str) or sigma is None) and min(
-        data.count, data.schema.size
-    ) > _MOST_COLUMNS:
+    fits_all_columns = isinstance(lam, str) or sigma is None
+    if fits_all_columns and min(data.count, data.schema.size) > _MOST_COLUMNS:
         raise InputError(
             f"X has {data.count:,} rows and {data.schema.size:,} columns, counting dummies. With "
             f"more than {_MOST_COLUMNS:,} of both, estimating sigma or choosing lambda takes too "
@@ -168,6 +168,7 @@ def selective_inference(
 def _by_conditioning(
     problem: Problem, data: Dataset, lam: float, sigma: float | None, level: float, seed: int
 ) -> SelectiveInference:
+    """Invert each estimate's truncated normal distribution, given the selection and its signs."""
     fit = Tracer(problem.spec, data).fit(Target("lam", lam))
     columns = _selected(problem, fit)
     refit = Refit.of(problem, columns)
@@ -183,10 +184,10 @@ def _by_conditioning(
     errors = _standard_errors(refit, sigma)
     # Even at lam=0 the penalty selects, if it has to choose among equally good fits.
     selects = len(columns) < problem.movable.sum()
-    signed = problem.shrinkage(lam or float(selects)).weights(1)[columns] > 0
+    sign_is_given = problem.shrinkage(lam or float(selects)).weights(1)[columns] > 0
     # How fast each lasso coefficient moves as each estimate rises by one standard error.
-    slopes = refit.covariance[signed] / np.diag(refit.covariance) * errors
-    windows = _windows(fit.scaled_coef[columns][signed], slopes)
+    slopes = refit.covariance[sign_is_given] / np.diag(refit.covariance) * errors
+    windows = _windows(fit.scaled_coef[columns][sign_is_given], slopes)
     tests = list(zip(refit.coef / errors, *windows, strict=True))
     ends = np.reshape([truncated_normal.interval(*test, level) for test in tests], (-1, 2))
     p_values = np.array([truncated_normal.p_value(*test) for test in tests])
@@ -206,26 +207,26 @@ def _windows(lasso: Floats, slopes: Floats) -> tuple[Floats, Floats]:
     """
     rates = slopes / lasso[:, None]
     with np.errstate(divide="ignore"):
-        below, above = (1 / np.abs(r.max(axis=0, initial=0.0)) for r in (rates, -rates))
+        below = 1 / np.abs(rates.max(axis=0, initial=0.0))
+        above = 1 / np.abs(rates.min(axis=0, initial=0.0))
     return below, above
 
 
 def _by_splitting(
     model: Model, data: Dataset, sigma: float | None, level: float, holdout: float, seed: int
 ) -> SelectiveInference:
+    """Select on one part of the rows, and give Student's intervals on the other."""
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(data.weights))
     held_out, selecting = map(np.sort, np.split(rows, [round(holdout * len(rows))]))
-    if min(len(held_out), len(selecting)) < 3:
+    if min(len(held_out), len(selecting)) < _FEWEST_ROWS:
         raise InputError(
             f"holdout={holdout:g} splits the rows into {len(selecting)} and {len(held_out)}, but "
-            "each part needs at least 3. Change holdout, or give lam as a number."
+            f"each part needs at least {_FEWEST_ROWS}. Change holdout, or give lam as a number."
         )
     first, second = data.keeping(selecting), data.keeping(held_out)
     fit = tuned_fit(model, first, len(held_out) // 2, seed)
-    columns, problem = (
-        _selected(lasso_problem(model, first, _refusal), fit),
-        lasso_problem(model, second, _refusal),
-    )
+    columns = _selected(lasso_problem(model, first, _refusal), fit)
+    problem = lasso_problem(model, second, _refusal)
     refit = Refit.of(problem, columns)
     if sigma is not None:
         # Sigma belongs to the mean weight of all rows, and the refit's to that of its own.
@@ -240,10 +241,10 @@ def _by_splitting(
             "Raise holdout, or penalize more columns."
         )
     scale, known = problem.design.scale[columns], refit.identified
-    estimate = np.where(known, refit.coef / scale, np.nan)
-    errors = np.where(known, _standard_errors(refit, noise) / scale, np.inf)
-    middle, reach = np.nan_to_num(estimate), errors * stdtrit(freedom, (1 + level) / 2)
-    lower, upper, p = middle - reach, middle + reach, 2 * stdtr(freedom, -np.abs(middle / errors))
+    estimate, errors = refit.coef / scale, _standard_errors(refit, noise) / scale
+    table = undetermined_table(len(columns))
+    table[:, known] = wald_table(estimate[known], errors[known], level, freedom)
+    estimate, errors, lower, upper, p = table
     return SelectiveInference(
         fit, columns, estimate, errors, lower, upper, level, scale, p, sigma, held_out, source
     )

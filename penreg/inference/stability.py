@@ -11,18 +11,14 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
 from penreg.data.checks import as_count, as_number
-from penreg.data.dataset import Dataset
-from penreg.data.folds import split_rows
-from penreg.errors import InputError, UnsupportedError
+from penreg.errors import InputError
 from penreg.fitting.intake import read_rows
-from penreg.fitting.pilot import strata_of
 from penreg.fitting.tracer import Tracer
+from penreg.inference.half_samples import HalfSamples, selectable, units_of
 from penreg.model import Model, require_model
-from penreg.problem import Problem, Specification
+from penreg.problem import Specification
 from penreg.results.summary import Summarized, Summary
 from penreg.runtime.parallel import choose_jobs, run_tasks
-from penreg.runtime.threads import own_threads
-from penreg.solvers.base import RunawayError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,10 +27,9 @@ if TYPE_CHECKING:
 _USUAL_THRESHOLD = 0.9  # The default size is the largest that keeps the threshold to this.
 _ROWS_PER_FEATURE = 4  # Nor does it take more features than half of a half sample's rows.
 _SMALL_SIZE = 5  # Data often have more real effects than this, which then crowd each other out.
-_FEWEST_ROWS, _MOST_PAIRS = 8, 100_000
-# Lambda falls by this ratio from one point to the next, for so many points at a time, and in all.
-_STEP, _POINTS_AT_ONCE, _MOST_POINTS = 0.9, 8, 90
-_SPARE_POINTS = 2  # These cost less than a second call would.
+_FEWEST_ROWS = 2 * _ROWS_PER_FEATURE  # Each half then has two rows for each of two features.
+_MOST_PAIRS = 100_000  # A frequency's Monte Carlo error is then at most 0.002.
+_SPARE_POINTS = 2  # Solving these further lambdas costs less than a second call would.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,7 +70,7 @@ class Stability(Summarized):
     false_selections: float
     _spec: Specification
     _rows: int
-    _counted: str
+    _counted: str  # "features" or "groups"
 
     @property
     def selected(self) -> list[str]:
@@ -109,7 +104,7 @@ class Stability(Summarized):
             "features selected": len(self.selected),
         }
         rows = [
-            (self.feature_names[j], self.frequency[j], "yes" * bool(self._is_selected[j]))
+            (self.feature_names[j], self.frequency[j], "yes" if self._is_selected[j] else "")
             for j in self._ranking
         ]
         notes = ["A feature that is not selected may still have an effect."]
@@ -184,17 +179,17 @@ def stability_selection(
     seed, pairs = as_count(seed, "seed", minimum=0), as_count(pairs, "pairs")
     if pairs > _MOST_PAIRS:
         raise InputError(f"pairs is {pairs:,}, and the limit is {_MOST_PAIRS:,}. 50 are enough.")
-    choose_jobs(n_jobs, 0.0, threads=True)
+    choose_jobs(n_jobs, 0.0, threads=True)  # Refuses a bad n_jobs before any work.
     data, labels = read_rows(model, X, y, weights, offset, groups=groups)
     if data.count < _FEWEST_ROWS:
         raise InputError(f"Half samples need {_FEWEST_ROWS} rows in all, but X has {data.count}.")
     whole = Tracer(model, data, condense=False)
-    candidates = _candidates(whole)
-    units = _units(whole.problem, candidates)
+    candidates = selectable(whole)
+    units = units_of(whole.problem, candidates)
     p = int(units.max())
     size = _checked_size(size, p, data.count, bound)
 
-    halves = _Halves(model, data, labels.get("groups"), units, size, seed)
+    halves = HalfSamples(model, data, labels.get("groups"), units, size, seed)
     started = time.thread_time()
     # The first pair shows how far down the path the others are likely to go.
     first, points = halves.pair(0)
@@ -206,97 +201,13 @@ def stability_selection(
         threads=whole.threads,
         label="Stability selection",
     )
-    counts = np.bincount(np.concatenate([first, *(own for own, _ in others)]), minlength=p + 1)
+    taken = np.concatenate([first, *(own for own, _ in others)])
+    counts = np.bincount(taken, minlength=p + 1)
     frequency = np.where(candidates, counts[units] / (2 * pairs), np.nan)
-    threshold = (1 + size**2 / (p * bound)) / 2
-    names, counted = list(data.schema.names), "groups" if p < candidates.sum() else "features"
+    threshold = (1 + size**2 / (p * bound)) / 2  # The bound on E[V], solved for t.
+    names = list(data.schema.names)
+    counted = "groups" if p < candidates.sum() else "features"
     return Stability(names, frequency, threshold, size, pairs, bound, model, data.count, counted)
-
-
-@dataclass(frozen=True, eq=False)
-class _Halves:
-    """The work for one split. It solves `points` of each path at first."""
-
-    spec: Specification
-    data: Dataset
-    groups: Any
-    units: Indices
-    size: int
-    seed: int
-    points: int = _POINTS_AT_ONCE
-
-    def pair(self, index: int) -> tuple[Indices, int]:
-        """Return the units that each half takes, joined, and the most points that it needed."""
-        data, seed = self.data, int(np.random.default_rng([self.seed, index]).integers(2**32))
-        strata = strata_of(self.spec.loss, data)
-        splits = split_rows(2, data.weights, y=data.y, groups=self.groups, strata=strata, seed=seed)
-        with own_threads(most=1):  # As in a worker, so that sums are rounded alike.
-            taken, points = zip(
-                *(self._first(data.keeping(rows)) for rows in splits.test), strict=True
-            )
-        return np.concatenate(taken), max(points)
-
-    def _first(self, half: Dataset) -> tuple[Indices, int]:
-        """Return the units of the first fit that has `size`; of any more, the largest."""
-        tracer = Tracer(self.spec, half)
-        lams = tracer.lam_max() * _STEP ** np.arange(1, _MOST_POINTS + 1)
-        whole = not half.responses and tracer.problem.penalty.couplings  # Ties are not broken.
-        taken, done, stop = np.empty(0, np.intp), 0, self.points
-        while done < len(lams) and lams[0] > 0:
-            try:
-                solution = tracer.solve_lams(lams[done:stop], "penalized", may_end=True)[0]
-            except RunawayError:
-                break
-            features, _, coefs, _ = tracer.problem.in_data_units(solution)
-            for squares in (np.atleast_3d(coefs) ** 2).sum(axis=2):
-                used = (squares > 0) & (self.units[features] > 0)
-                units, places = np.unique(self.units[features[used]], return_inverse=True)
-                ranked = units[np.argsort(-np.bincount(places, squares[used]), kind="stable")]
-                done += 1
-                if len(ranked) <= self.size or not whole:
-                    taken = ranked[: self.size]
-                if len(ranked) >= self.size:
-                    return taken, done
-            if solution.ending:
-                break
-            stop = done + _POINTS_AT_ONCE
-        return taken, max(done, 1)
-
-
-def _candidates(whole: Tracer) -> Mask:
-    """Return the features that the penalty may select, or refuse a model that selects none."""
-    problem, lam_max = whole.problem, whole.lam_max() if whole.problem.spec.penalty else np.inf
-    spec, schema = problem.stated
-    penalized = (problem.penalty.support & problem.movable)[: problem.stated_size]
-    candidates = np.logical_or.reduce(penalized.reshape(schema.size, -1), axis=1)
-    if 0 < lam_max < np.inf:
-        solution = whole.solve_lams(lam_max * np.array([1.0, _STEP]), "penalized", may_end=True)[0]
-        features, coefs = problem.in_data_units(solution)[:2]
-        entered = np.atleast_3d(coefs).any(axis=2) & candidates[features]
-        candidates[features[entered[0]]] = False  # Bounds or ties keep these from zero.
-        if candidates.any() and not (
-            problem.penalty.couplings and entered[-1].sum() >= candidates.sum()
-        ):
-            return candidates
-    if lam_max == 0:
-        raise InputError("No feature enters the model at any lambda, as when y is constant.")
-    raise UnsupportedError(
-        f"Stability selection needs a penalty that lets features in a few at a time, as L1() does, "
-        f"but this model's is {spec.penalty!r}. Add L1() to it."
-    )
-
-
-def _units(problem: Problem, candidates: Mask) -> Indices:
-    """Number from 1 what is selected: a group that enters whole, or a feature. The rest get 0."""
-    shrinkage, size = problem.penalty.shrinkage, problem.stated_size
-    firsts = np.arange(0, size, size // len(candidates))  # Each feature's first coefficient.
-    labels = firsts
-    if shrinkage.groups is not None:
-        whole = (shrinkage.groups >= 0) & (shrinkage.weights(1) == 0)
-        labels = np.where(whole[firsts], -1 - shrinkage.groups[firsts], firsts)
-    units = np.zeros(len(candidates), np.intp)
-    units[candidates] = 1 + np.unique(labels[candidates], return_inverse=True)[1]
-    return units
 
 
 def _checked_size(size: int | None, p: int, rows: int, bound: float) -> int:

@@ -14,6 +14,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import erfcx, expit, logit
 
+# Ten Gauss-Legendre nodes integrate a nearly flat integrand to round-off.
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(10)
 _ROOT_2, _ROOT_HALF_PI = math.sqrt(2), math.sqrt(math.pi / 2)
 
@@ -53,10 +54,12 @@ def _log_mass(z: float, width: float) -> float:
     if width * (abs(z) + width) <= 1:  # The integrand is nearly flat.
         t = width * (_NODES + 1) / 2
         return math.log(width / 2 * (np.exp(-z * t - t * t / 2) @ _WEIGHTS))
-    end, fall = z + width, width * (z + width / 2)
+    end = z + width
+    fall = width * (z + width / 2)  # Of the log density, from z to the end.
     if z >= 0:  # A difference of Mills ratios.
         mills = erfcx(z / _ROOT_2) - math.exp(-fall) * erfcx(end / _ROOT_2)
         return math.log(_ROOT_HALF_PI * mills)
     if end <= 0:  # The mirror image, seen from the other end.
         return _log_mass(-end, width) - fall
-    return z * z / 2 + math.log(_ROOT_HALF_PI * (math.erf(end / _ROOT_2) - math.erf(z / _ROOT_2)))
+    mass = math.erf(end / _ROOT_2) - math.erf(z / _ROOT_2)  # The window holds the mode.
+    return z * z / 2 + math.log(_ROOT_HALF_PI * mass)

@@ -128,6 +128,8 @@ def test_frame_and_plot(hitters_frame):
     assert list(frame.columns) == ["estimate", "standard_error", "lower", "upper", "frequency"]
     assert frame.estimate["Hits"] == pytest.approx(1.424, abs=1e-3)
     assert len(result.plot(most=5).get_yticklabels()) == 5
+    with pytest.raises(pr.InputError, match="most must be an integer"):
+        result.plot(most=-1)
 
 
 @pytest.mark.parametrize(

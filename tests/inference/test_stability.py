@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn.linear_model import lars_path
 
 import penreg as pr
-from penreg.inference import stability
+from penreg.inference import half_samples
 
 LASSO = pr.Model(pr.Squared(), pr.L1())
 
@@ -19,10 +19,12 @@ def draw(seed, n=100, p=60):
 
 
 def test_frequencies_count_the_first_columns_to_enter(monkeypatch):
-    (X, y), halves, first = draw(0), [], stability._Halves._first
-    monkeypatch.setattr(stability._Halves, "_first", lambda *a: halves.append(a[1]) or first(*a))
-    monkeypatch.setattr(stability, "_STEP", 0.997)
-    monkeypatch.setattr(stability, "_MOST_POINTS", 2000)
+    (X, y), halves, first = draw(0), [], half_samples.HalfSamples._first_to_enter
+    monkeypatch.setattr(
+        half_samples.HalfSamples, "_first_to_enter", lambda *a: halves.append(a[1]) or first(*a)
+    )
+    monkeypatch.setattr(half_samples, "_STEP", 0.997)
+    monkeypatch.setattr(half_samples, "_MOST_POINTS", 2000)
     found, counts = pr.stability_selection(LASSO, X, y, size=4, pairs=3, n_jobs=1), np.zeros(60)
     assert ((halves[0].weights > 0) != (halves[1].weights > 0)).all()
     for rows in (half.weights > 0 for half in halves):

@@ -13,7 +13,12 @@ from penreg.inference.bayes.systems import System
 from penreg.runtime.parallel import choose_jobs, run_tasks
 
 _SECONDS_A_PIECE = 0.25
-_ENTRIES_A_PIECE = 500_000
+_ENTRIES_A_PIECE = 500_000  # Of one chain's draws: 4 MB.
+_SECONDS_A_STABLE_DRAW = 4e-7  # For each column, times 1 / q. Lasso and ridge need no such draw.
+# The limits of the first scales t, which keep the first system well conditioned.
+_DRAWN_SCALES, _GIVEN_SCALES = (1e-4, 1e4), (1e-2, 1e8)
+_MOST_COLUMNS_AT_START = 20  # A sweep's cost rises with the cube of the model's size.
+_FIRST_STEP = 0.5  # Of proposals for log λ. The burn-in tunes it.
 
 
 @dataclass(frozen=True)
@@ -31,15 +36,18 @@ def start_chain(
     if prior.shape > 0:
         lam *= np.exp(rng.uniform(-1, 1))
     if ratios is None:
-        scales = np.array([draw_prior_scale(prior.q, rng) for _ in range(columns)]).clip(1e-4, 1e4)
-        order, size = rng.permutation(columns), int(rng.integers(min(prior.most, 20) + 1))
+        drawn = [draw_prior_scale(prior.q, rng) for _ in range(columns)]
+        scales = np.clip(drawn, *_DRAWN_SCALES)
+        order = rng.permutation(columns)
+        size = int(rng.integers(min(prior.most, _MOST_COLUMNS_AT_START) + 1))
     else:
-        scales = ((lam * ratios) ** 2).clip(1e-2, 1e8)
+        scales = np.clip((lam * ratios) ** 2, *_GIVEN_SCALES)
         order = np.argsort(-np.abs(ratios), kind="stable")
         size = min(int(np.count_nonzero(ratios)), prior.most)
-    if not prior.most:
+    if not prior.most:  # Every column stays in.
         order, size = np.arange(columns), columns
-    return Chain(State(scales, order, np.array([size]), np.array([lam]), np.array([0.5])), rng)
+    state = State(scales, order, np.array([size]), np.array([lam]), np.array([_FIRST_STEP]))
+    return Chain(state, rng)
 
 
 def advance(
@@ -66,16 +74,17 @@ def run_chains(
     scalars = np.empty((2, len(chains), draws))
     seconds = system.seconds(prior, chains[0].state)
     if prior.q not in (1, 2):
-        seconds += 4e-7 * system.columns / prior.q
+        seconds += _SECONDS_A_STABLE_DRAW * system.columns / prior.q
     jobs = choose_jobs(n_jobs, seconds * (burn + draws) * len(chains), threads=True)
     length = max(1, int(min(_SECONDS_A_PIECE / seconds, _ENTRIES_A_PIECE / (system.columns + 2))))
 
     def run_piece(piece: range) -> None:
-        task = partial(advance, system, prior, len(piece), piece.start < 0)
+        burning = piece.start < 0  # The sweeps of the burn-in have negative numbers.
+        task = partial(advance, system, prior, len(piece), burning)
         results = run_tasks(task, chains, n_jobs=jobs if len(chains) > 1 else 1, threads=True)
         for i, (chain, values) in enumerate(results):
             chains[i] = chain
-            if piece.start >= 0:
+            if not burning:
                 coef[i, piece.start : piece.stop][:, places] = values[:, :-2]
                 scalars[:, i, piece.start : piece.stop] = values[:, -2:].T
 

@@ -8,7 +8,7 @@ from penreg.arrays import Floats
 
 # The limits that Vehtari and others (2021) advise.
 _LARGEST_R_HAT, _FEWEST_EFFECTIVE = 1.01, 400
-_FEWEST_DRAWS = 8
+_FEWEST_DRAWS = 8  # A lone chain is cut in two, and ArviZ needs four draws in each.
 
 
 def diagnose(draws: Floats) -> tuple[float, float]:

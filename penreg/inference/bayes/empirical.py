@@ -14,41 +14,49 @@ from penreg.inference.bayes.systems import System
 from penreg.runtime.parallel import run_tasks
 
 _RANGE = np.array([1e-5, 1e3])  # As multiples of the starting value.
-_LONGEST_STEP = 1.5
+_LONGEST_STEP = 1.5  # In log λ.
 _MOST_STEPS, _AVERAGED_STEPS = 100, 12
+_REVERSALS = 3  # After so many changes of direction, the steps are noise about the maximum.
+# Each E step averages about this many scales, since more columns make each draw tell more.
+_SCALES_A_STEP, _FEWEST_DRAWS, _MOST_DRAWS = 3000, 10, 300
+_SWEEPS_A_DRAW = 2  # Successive sweeps are correlated, and cost less than a draw's spectrum.
+_MARGIN = 1.0  # An estimate of log λ this near the end of the range has only run into it.
+_ACCURACY = 1e-4  # Of log λ in an M step: far below the Monte Carlo error.
+_ROUND_OFF = 1e-16  # In a share of y'y.
 
 
 def maximize_evidence(system: System, prior: Prior, chain: Chain) -> tuple[float, bool]:
     """Return the estimate of λ, and whether the steps settled inside the range searched."""
     bounds = np.log(chain.state.lam[0] * _RANGE)
-    draws = int(np.clip(3000 // max(system.columns, 1), 10, 300))
-    trail = [float(np.log(chain.state.lam[0]))]
+    draws = int(np.clip(_SCALES_A_STEP // max(system.columns, 1), _FEWEST_DRAWS, _MOST_DRAWS))
+    log_lams = [float(np.log(chain.state.lam[0]))]
 
     def step(_: int) -> None:
         nonlocal chain
         spectra = []
         for _ in range(draws):
-            chain = advance(system, prior, 2, False, chain)[0]
+            chain = advance(system, prior, _SWEEPS_A_DRAW, False, chain)[0]
             M, target = system.equations(chain.state)
             values, vectors = np.linalg.eigh(M)
             spectra.append((values.clip(0), (target @ vectors) ** 2))
-        near = np.clip([trail[-1] - _LONGEST_STEP, trail[-1] + _LONGEST_STEP], *bounds)
-        trail.append(_maximize(system, spectra, near))
-        chain.state.lam[0] = np.exp(trail[-1])
+        near = np.clip([log_lams[-1] - _LONGEST_STEP, log_lams[-1] + _LONGEST_STEP], *bounds)
+        log_lams.append(_maximize(system, spectra, near))
+        chain.state.lam[0] = np.exp(log_lams[-1])
 
-    def turns() -> int:
-        moves = np.diff(trail)
+    def reversals() -> int:
+        moves = np.diff(log_lams)
         return int(np.sum(moves[1:] * moves[:-1] <= 0))
 
     def approach(number: int) -> None:
-        if turns() < 3:  # By then the steps are noise about the maximum.
+        if reversals() < _REVERSALS:
             step(number)
 
     run_tasks(approach, range(_MOST_STEPS), n_jobs=1, threads=True, label="Seeking shrinkage")
-    settled = turns() >= 3
+    settled = reversals() >= _REVERSALS
     run_tasks(step, range(_AVERAGED_STEPS), n_jobs=1, threads=True, label="Refining shrinkage")
-    estimate = np.mean(trail[-_AVERAGED_STEPS:])
-    return float(np.exp(estimate)), bool(settled and np.abs(estimate - bounds).min() > 1)
+    estimate = np.mean(log_lams[-_AVERAGED_STEPS:])
+    inside = np.abs(estimate - bounds).min() > _MARGIN
+    return float(np.exp(estimate)), bool(settled and inside)
 
 
 def _maximize(system: System, spectra: list[tuple[Floats, Floats]], near: Floats) -> float:
@@ -57,9 +65,10 @@ def _maximize(system: System, spectra: list[tuple[Floats, Floats]], near: Floats
     owners = np.repeat(np.arange(len(spectra)), [len(own) for own, _ in spectra])
 
     def deviance(log_lam: float) -> float:
+        """Return Σ log det(I + M / λ²) + (n - 1) log Q over the draws, as `kernels` defines it."""
         shrink = np.exp(-2 * log_lam)
         sums = np.bincount(owners, squares / (1 + shrink * values), len(spectra))
-        unexplained = sums if system.wide else np.maximum(1 - shrink * sums, 1e-16)
+        unexplained = sums if system.wide else np.maximum(1 - shrink * sums, _ROUND_OFF)
         return np.log1p(shrink * values).sum() + (system.rows - 1) * np.log(unexplained).sum()
 
-    return float(minimize_scalar(deviance, bounds=near, options={"xatol": 1e-4}).x)
+    return float(minimize_scalar(deviance, bounds=near, options={"xatol": _ACCURACY}).x)

@@ -18,7 +18,7 @@ from penreg.inference.bayes.diagnostics import diagnose, verdict
 from penreg.inference.bayes.prior import GammaPrior
 from penreg.plot.intervals import Intervals, plot_intervals
 from penreg.plot.traces import plot_traces
-from penreg.results.summary import Summarized, Summary
+from penreg.results.summary import MOST_ROWS, Summarized, Summary
 from penreg.runtime.products import combine
 
 if TYPE_CHECKING:
@@ -26,8 +26,10 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_MOST_SHOWN, _MOST_CHECKED, _MOST_DRAWN, _MOST_TRACED = 37, 200, 25, 3
-_ENTRIES_AT_ONCE = 2_000_000
+_MOST_SHOWN = MOST_ROWS - 3  # The intercept, σ² and λ come first.
+_MOST_CHECKED = 200  # R-hat sorts all of a feature's draws, so a summary checks the largest only.
+_MOST_DRAWN, _MOST_TRACED = 25, 3  # The features that fit on one figure.
+_ENTRIES_AT_ONCE = 2_000_000  # Of rows x draws of predictions: 16 MB.
 
 
 @dataclass(frozen=True)
@@ -117,11 +119,12 @@ class Posterior(Summarized):
 
     def summary(self, level: float = 0.95) -> Summary:
         """Return medians, credible intervals and a verdict on whether the chains have mixed."""
-        setting, (chains, draws, features) = self._setting, self.coef.shape
+        setting, features = self._setting, self.coef.shape[2]
         checked = self._largest(_MOST_CHECKED, ranked=features > _MOST_SHOWN)
         named = [("(intercept)", self.intercept), *self._scalars(), *self._named(checked)]
         described = [_describe(values, level) for _, values in named]
-        shown = ["median", "lower", "upper", *["inclusion"] * bool(setting.select), "r_hat", "ess"]
+        inclusion = ["inclusion"] if setting.select else []
+        shown = ["median", "lower", "upper", *inclusion, "r_hat", "ess"]
         rows = [
             [name, *(_format(key, row[key]) for key in shown)]
             for (name, _), row in zip(named, described, strict=True)
@@ -141,22 +144,8 @@ class Posterior(Summarized):
                 "The marginal likelihood has no clear maximum: it levels off as the shrinkage "
                 "tends to 0 or to infinity. These intervals are then unreliable; give it a prior."
             )
-        seen = "standardized coefficients" if setting.standardize else "coefficients as reported"
-        facts = {
-            "shrinkage": self._shrinkage_in_words(),
-            "prior on": f"the {seen}",
-            "data": f"{setting.rows} rows, {features} features",
-            "draws": f"{chains} x {draws}, each chain after {setting.burn} discarded",
-            "intervals": f"{100 * level:g}% credible, equal-tailed",
-        }
-        if setting.select:
-            each = f"each column is in with probability {setting.select:g}"
-            facts["prior on models"] = (
-                "every size is equally likely" if setting.select is True else each
-            )
-            facts["model size"] = f"{self.inclusion.sum():.1f} on average"
         kind = {1.0: "lasso", 2.0: "ridge"}.get(setting.q, f"bridge, q = {setting.q:g}")
-        return Summary(f"Bayesian {kind}", facts, ("", *shown), rows, notes)
+        return Summary(f"Bayesian {kind}", self._facts(level), ("", *shown), rows, notes)
 
     def predict(
         self, X: Any, *, level: float | None = None, noise: bool = True, offset: Any = None
@@ -226,9 +215,31 @@ class Posterior(Summarized):
             check_conventions=False,
         )
 
+    def _facts(self, level: float) -> dict[str, str]:
+        """Describe the prior and the run, for the head of the summary."""
+        setting = self._setting
+        chains, draws, features = self.coef.shape
+        seen = "standardized coefficients" if setting.standardize else "coefficients as reported"
+        facts = {
+            "shrinkage": self._shrinkage_in_words(),
+            "prior on": f"the {seen}",
+            "data": f"{setting.rows} rows, {features} features",
+            "draws": f"{chains} x {draws}, each chain after {setting.burn} discarded",
+            "intervals": f"{100 * level:g}% credible, equal-tailed",
+        }
+        if setting.select:
+            each = f"each column is in with probability {setting.select:g}"
+            facts["prior on models"] = (
+                "every size is equally likely" if setting.select is True else each
+            )
+            facts["model size"] = f"{self.inclusion.sum():.1f} on average"
+        return facts
+
     def _scalars(self) -> list[tuple[str, Floats]]:
-        sampled = isinstance(self._setting.shrinkage, GammaPrior)
-        return [("sigma2", self.sigma2), *[("shrinkage", self.shrinkage)] * sampled]
+        scalars = [("sigma2", self.sigma2)]
+        if isinstance(self._setting.shrinkage, GammaPrior):  # Otherwise it is not sampled.
+            scalars.append(("shrinkage", self.shrinkage))
+        return scalars
 
     def _named(self, columns: Indices) -> list[tuple[str, Floats]]:
         return [(self._setting.schema.names[j], self.coef[..., j]) for j in columns]
@@ -244,7 +255,7 @@ class Posterior(Summarized):
             return self._largest(most)
         names = self.feature_names
         wanted = [features] if isinstance(features, str | Integral) else list(features)
-        for feature in wanted or [None]:
+        for feature in wanted or [None]:  # An empty list is refused too.
             if feature not in (range(len(names)) if isinstance(feature, Integral) else names):
                 raise InputError(
                     f"features has {feature!r}, which is no feature's name or position."

@@ -1,4 +1,4 @@
-"""The front door: check the arguments, sample, and return to the data's units."""
+"""`bayesian_lasso`: check the arguments, sample, and return to the data's units."""
 
 from typing import Any, Literal
 
@@ -19,11 +19,13 @@ from penreg.inference.bayes.systems import Narrow, Wide
 from penreg.runtime.parallel import choose_jobs
 from penreg.runtime.threads import own_threads
 
-_SMALLEST_Q = 0.01
+_SMALLEST_Q = 0.01  # Below it, the prior's scales span more digits than a float has.
+_SMALLEST_LAM, _LARGEST_LAM = 1e-100, 1e100  # λ² and its inverse are far from overflow.
 # Each chain costs a Python call for every piece of the run, and the quickest sweep about 1 µs.
 _MOST_CHAINS, _MOST_SWEEPS = 1000, 100_000_000
-_LARGEST_SYSTEM = 5000
-_TYPICAL_MODEL_SIZE = 10
+_LARGEST_SYSTEM = 5000  # Every sweep factorizes it, which at this size takes about a second.
+_TYPICAL_MODEL_SIZE = 10  # What the default prior on λ² allows for, under select=True.
+_VAGUENESS = 10  # That prior's mean, over the λ² at which signal and noise are equal.
 
 
 def bayesian_lasso(
@@ -96,7 +98,7 @@ def bayesian_lasso(
     burn, shrinkage = as_count(burn, "burn", minimum=0), _as_shrinkage(shrinkage)
     _require_few_enough(chains, burn + draws)
     seeds = np.random.SeedSequence(None if seed is None else as_count(seed, "seed", minimum=0))
-    choose_jobs(n_jobs, 0, threads=True)
+    choose_jobs(n_jobs, 0, threads=True)  # Refuses a bad n_jobs before any work.
     select = bool(select) if isinstance(select, bool | np.bool_) else as_share(select, "select")
     standardize = as_flag(standardize, "standardize")
 
@@ -104,13 +106,14 @@ def bayesian_lasso(
         X, y, weights=weights, offset=offset, drop_first=True, caller="bayesian_lasso"
     )
     design = Design(data, intercept=True, standardize=standardize)
-    varying, (n, p) = np.flatnonzero(design.norms), design.shape
+    n, p = design.shape
+    varying = np.flatnonzero(design.norms)
     _require_feasible(n, len(varying), 8 * chains * draws * (p + 3))
     roots = np.sqrt(n * design.weights)
-    level, length, unit_y = _normalize(data.y_less_offset[design.rows], design.weights, roots)
+    y_mean, length, unit_y = _normalize(data.y_less_offset[design.rows], design.weights, roots)
     shrinkage, prior, lam = _choose_prior(shrinkage, q, select, design)
     ratios = None
-    if init is not None:
+    if init is not None:  # b / σ, taking y's own standard deviation for σ.
         ratios = (_as_start(init, p) * design.scale)[varying] * np.sqrt(n) / length
 
     spare, *generators = map(np.random.default_rng, seeds.spawn(chains + 1))
@@ -133,7 +136,8 @@ def bayesian_lasso(
 
     coef *= length / design.scale
     sigma *= length
-    intercept = level - coef @ design.mean + sigma / np.sqrt(n) * spare.normal(size=sigma.shape)
+    # Given b and σ, the intercept is N(mean of y - X b, σ² / n).
+    intercept = y_mean - coef @ design.mean + sigma / np.sqrt(n) * spare.normal(size=sigma.shape)
     setting = Setting(
         schema=data.schema,
         rows=n,
@@ -161,19 +165,21 @@ def _choose_prior(
     if select and columns > expected:
         balanced *= expected / columns
     if shrinkage is None:
-        shrinkage = GammaPrior(1, 1 / (10 * balanced))
+        shrinkage = GammaPrior(1, 1 / (_VAGUENESS * balanced))
     odds = 0.0 if select is True else select / (1 - select)
-    prior = Prior(q, 0.0, 0.0, min(columns, n - 1) if select else 0, odds)
-    lam = shrinkage if isinstance(shrinkage, float) else balanced**0.5
+    most = min(columns, n - 1) if select else 0
     if isinstance(shrinkage, GammaPrior):
-        prior = prior._replace(shape=shrinkage.shape, rate=shrinkage.rate)
-        lam = ((1 + shrinkage.shape) / (1 / balanced + shrinkage.rate)) ** 0.5
-    return shrinkage, prior, lam
+        shape, rate = shrinkage.shape, shrinkage.rate
+        lam = ((1 + shape) / (1 / balanced + rate)) ** 0.5  # Between the prior's and the balanced.
+    else:
+        shape, rate = 0.0, 0.0
+        lam = balanced**0.5 if shrinkage == "empirical" else shrinkage
+    return shrinkage, Prior(q, shape, rate, most, odds), lam
 
 
 def _normalize(y: Floats, weights: Floats, roots: Floats) -> tuple[float, float, Floats]:
     """Return the weighted mean of y, and the length and direction of its weighted deviations."""
-    level, deviations = centre(y, weights)
+    mean, deviations = centre(y, weights)
     deviations *= roots
     length = float(np.hypot.reduce(deviations))
     if length == 0:
@@ -181,7 +187,7 @@ def _normalize(y: Floats, weights: Floats, roots: Floats) -> tuple[float, float,
             "y is constant, so the posterior of sigma² piles up at 0 and is improper. Give at "
             "least two rows that differ in y."
         )
-    return level, length, deviations / length
+    return mean, length, deviations / length
 
 
 def _as_exponent(q: Any) -> float:
@@ -206,7 +212,7 @@ def _as_shrinkage(shrinkage: Any) -> Any:
     lam = as_number(shrinkage, "shrinkage")
     if lam == 0:
         raise InputError("shrinkage=0 makes the prior flat and improper. Give a positive number.")
-    if not 1e-100 < lam < 1e100:
+    if not _SMALLEST_LAM < lam < _LARGEST_LAM:
         raise InputError(f"shrinkage must lie between 1e-100 and 1e100, not {lam:g}.")
     return lam
 

@@ -12,7 +12,8 @@ from penreg.inference.bayes.kernels import Products, State
 from penreg.inference.bayes.prior import Prior
 
 _LARGEST_SPARE_GRAM = 1000  # Columns whose products are worth storing although there are few rows.
-_ENTRIES_IN_CACHE = 80_000
+_ENTRIES_IN_CACHE = 80_000  # 640 kB, about a core's own cache.
+_FEWEST_IN_SLAB = 256  # Columns. A thinner matrix product runs below full speed.
 
 
 class Narrow:
@@ -41,8 +42,8 @@ class Narrow:
         )
 
     def seconds(self, prior: Prior, state: State) -> float:
-        """Guess how long a sweep takes."""
-        size = int(state.size[0]) + 10
+        """Guess how long a sweep takes, to form M, factorize it, and add or drop columns."""
+        size = int(state.size[0]) + 10  # The model may grow.
         jumps = min(2 * self.columns, kernels.MOST_JUMPS) if prior.most else 0
         return 1e-8 * size**2 + 3e-11 * size**3 + jumps * size * (3e-8 + 3e-10 * size)
 
@@ -70,19 +71,19 @@ class Wide:
         self._block, self._roots, self._y = block, roots, y
 
     def seconds(self, prior: Prior, state: State) -> float:
-        """Guess how long a sweep takes."""
+        """Guess how long a sweep takes, to call Python, draw t, and form and factorize M."""
         entries = self._block.values.size
         return 1e-4 + 1e-7 * self.columns + 4e-11 * self.rows * (entries + 2 * self.rows**2)
 
     def equations(self, state: State) -> tuple[Floats, Floats]:
         """Return M and the vector that it is solved against."""
-        return self._spread(np.sqrt(state.scales), np.zeros(self.columns))[0], self._y
+        return self._products(np.sqrt(state.scales), np.zeros(self.columns))[0], self._y
 
     def sweep(self, tuning: bool, prior: Prior, state: State, rng: Generator, out: Floats) -> None:
         """Fill each row of `out` with a draw of b, σ and λ."""
         for draw in out:
             deviations, normal = np.sqrt(state.scales), rng.standard_normal(self.columns)
-            M, image = self._spread(deviations, normal)
+            M, image = self._products(deviations, normal)
             lower, solved, sigma = kernels.draw_noise(
                 M, self._y, self.rows, True, tuning, prior, state, rng
             )
@@ -94,14 +95,14 @@ class Wide:
             kernels.draw_scales(ratios, prior, state, rng)
             draw[:-2], draw[-2], draw[-1] = sigma * ratios, sigma, state.lam[0]
 
-    def _spread(self, deviations: Floats, normal: Floats) -> tuple[Floats, Floats]:
+    def _products(self, deviations: Floats, normal: Floats) -> tuple[Floats, Floats]:
         """Return Z T Z' and Z T^½ normal."""
         if self._block.sparse:
             scaled = self._block.times(deviations)
             M, image = scaled.kernel(), scaled.predict(normal)
         else:  # A slab at a time stays in the cache, and no second copy of X is made.
             M, image = np.zeros((self.rows, self.rows)), np.zeros(self.rows)
-            step = max(_ENTRIES_IN_CACHE // self.rows, 256)
+            step = max(_ENTRIES_IN_CACHE // self.rows, _FEWEST_IN_SLAB)
             room = np.empty((min(step, self.columns), self.rows))
             for start in range(0, self.columns, step):
                 part = slice(start, start + step)

@@ -16,12 +16,13 @@ from penreg.fitting.tracer import Tracer
 from penreg.inference.debiasing.firth import Firth
 from penreg.inference.debiasing.initial import post_lasso, scaled_lasso
 from penreg.inference.debiasing.nodewise import Nodewise
-from penreg.inference.debiasing.one_step import OneStep, wald_table
-from penreg.inference.debiasing.sample import Sample, too_thin
+from penreg.inference.debiasing.one_step import OneStep
+from penreg.inference.debiasing.sample import Sample, insufficient_data
 from penreg.inference.debiasing.variance import least_squares_variances
 from penreg.inference.estimates import Estimates
 from penreg.inference.lasso import lasso_problem
 from penreg.inference.least_squares import Refit
+from penreg.inference.table import ESTIMATE, P_VALUE, undetermined_table, wald_table
 from penreg.model import Model, require_model
 from penreg.problem import Problem, Specification
 from penreg.results.fit import Fit
@@ -98,8 +99,8 @@ class Debiased(Estimates):
         return np.argsort(self.p_value, kind="stable")
 
 
-class _Found(NamedTuple):
-    """`table` has standardized estimates, their errors and limits, and p-values, in five rows."""
+class _Inference(NamedTuple):
+    """The fit that was corrected, and the table of tests on the standardized scale."""
 
     fit: Fit
     table: Floats
@@ -158,10 +159,10 @@ def debiased(
     array([False,  True])
     """
     require_model(model)
-    level, loss = as_share(level, "level"), _plain_loss(model.loss)
+    level, loss = as_share(level, "level"), _unscaled_loss(model.loss)
     if not isinstance(adjust, str) or adjust not in _ADJUSTMENTS:
         raise InputError(f'adjust must be "holm" or "fdr"; got {adjust!r}.')
-    choose_jobs(n_jobs, 0.0, threads=True)
+    choose_jobs(n_jobs, 0.0, threads=True)  # Refuses a bad n_jobs before any work.
     data = read_dataset(
         X,
         y,
@@ -173,17 +174,19 @@ def debiased(
     )[0]
     spec = _standardized_lasso(model, loss, data)
     problem = Problem.build(spec, data, Pilot())
-    asked, usable = _asked(problem, columns), np.flatnonzero(problem.movable)
+    asked, usable = _reported_columns(problem, columns), np.flatnonzero(problem.movable)
     if not len(usable):
         raise InputError("No feature of X varies, so there is nothing to estimate.")
     method = _likelihood if loss.likelihood else _least_squares
-    known = np.isin(asked, usable)
-    found = method(problem, data, usable, np.searchsorted(usable, asked[known]), level, n_jobs)
+    varies = np.isin(asked, usable)
+    nodes = np.searchsorted(usable, asked[varies])  # Their places among the usable columns.
+    found = method(problem, data, usable, nodes, level, n_jobs)
 
-    table, scale = np.full((5, len(asked)), np.nan), problem.design.scale[asked]
-    table[:, known] = found.table
-    table[1:, np.isnan(table[0])] = [[np.inf], [-np.inf], [np.inf], [1.0]]
-    estimate, errors, lower, upper = table[:4] / scale
+    table = undetermined_table(len(asked))
+    table[:, varies] = found.table
+    table[:, np.isnan(table[ESTIMATE])] = undetermined_table(1)
+    scale = problem.design.scale[asked]
+    estimate, errors, lower, upper = table[:P_VALUE] / scale
     return Debiased(
         fit=replace(found.fit, _origin=replace(found.fit._origin, spec=model)),
         columns=asked,
@@ -193,8 +196,8 @@ def debiased(
         upper=upper,
         level=level,
         _scale=scale,
-        p_value=table[4],
-        adjusted_p_value=_adjusted(table[4], adjust),
+        p_value=table[P_VALUE],
+        adjusted_p_value=_adjusted(table[P_VALUE], adjust),
         adjust=adjust,
         sigma=found.sigma,
         _method=found.method,
@@ -203,16 +206,18 @@ def debiased(
 
 def _least_squares(
     problem: Problem, data: Dataset, usable: Indices, nodes: Indices, level: float, n_jobs: Any
-) -> _Found:
+) -> _Inference:
     """With few features, least squares. Else the correction of Bellec and Zhang (2022)."""
     sample, spec = Sample.of(problem, data), problem.spec
     if sample.size >= _ROWS_PER_FEATURE * len(usable) + spec.intercept:
-        refit, fit = Refit.of(problem, usable), Tracer(spec, data).fit(Target("lam", 0.0))
+        refit = Refit.of(problem, usable)
+        fit = Tracer(spec, data).fit(Target("lam", 0.0))
         _require_noise(problem, refit.sigma)
-        estimate = np.where(refit.identified, refit.coef, np.nan)
-        variance = least_squares_variances(problem, refit, usable)
-        table = wald_table(estimate[nodes], variance[nodes], level, refit.freedom)
-        return _Found(fit, table, "least squares", refit.sigma)
+        variances = least_squares_variances(problem, refit, usable)
+        table, known = undetermined_table(len(nodes)), refit.identified[nodes]
+        estimates, errors = refit.coef[nodes[known]], np.sqrt(variances[nodes[known]])
+        table[:, known] = wald_table(estimates, errors, level, refit.freedom)
+        return _Inference(fit, table, "least squares", refit.sigma)
     sample.require_enough(likelihood=False)
     fit, eta, _ = scaled_lasso(spec, data, sample, len(usable))
     nodewise = Nodewise.at(problem, eta, sample, usable)
@@ -220,12 +225,13 @@ def _least_squares(
     sigma = float(np.sqrt(2 * sample.size * problem.mean_loss(eta) / step.freedom))
     _require_noise(problem, sigma)
     table = nodewise.apply(step.linear, nodes, n_jobs)
-    return _Found(fit, table, "the scaled lasso, debiased by nodewise lassos", sigma)
+    return _Inference(fit, table, "the scaled lasso, debiased by nodewise lassos", sigma)
 
 
 def _likelihood(
     problem: Problem, data: Dataset, usable: Indices, nodes: Indices, level: float, n_jobs: Any
-) -> _Found:
+) -> _Inference:
+    """With few features, Firth's likelihood. Else one Newton step from the refitted lasso."""
     sample = Sample.of(problem, data)
     sample.require_enough(likelihood=True)
     fit, eta, separating = post_lasso(problem.spec, data, sample, len(usable))
@@ -233,15 +239,15 @@ def _likelihood(
     if sample.events >= _EVENTS_PER_FEATURE * len(usable) and data.count > len(usable):
         change, firth = Firth.around(problem, sample, eta, usable).maximized()
         table = firth.table(nodes, coef[nodes] + change[nodes], level)
-        return _Found(fit, table, "Firth's likelihood of all the features")
+        return _Inference(fit, table, "Firth's likelihood of all the features")
     nodewise = Nodewise.at(problem, eta, sample, usable)
     step = OneStep(problem, sample, nodewise.block, coef, eta, level)
     table = nodewise.apply(step.likelihood, nodes, n_jobs)
-    table[:, np.isin(usable[nodes], separating)] = np.nan
-    return _Found(fit, table, "the refitted lasso, debiased by nodewise lassos")
+    table[:, np.isin(usable[nodes], separating)] = undetermined_table(1)
+    return _Inference(fit, table, "the refitted lasso, debiased by nodewise lassos")
 
 
-def _plain_loss(loss: Loss) -> Loss:
+def _unscaled_loss(loss: Loss) -> Loss:
     """Return the loss without its multiple, which changes no estimate."""
     (_, only), *others = loss.parts
     if others or type(only) not in (Squared, Logistic, Poisson, Cox):
@@ -253,18 +259,15 @@ def _standardized_lasso(model: Model, loss: Loss, data: Dataset) -> Specificatio
     """Return the model on standardized columns, with weights of median 1, as its lambdas assume."""
     if model.fixed is not None:
         raise _refusal("this model has a fixed penalty")
-    stated = lasso_problem(
-        Model(loss, model.penalty, constraints=model.constraints, intercept=model.intercept),
-        data,
-        _refusal,
-    ).penalty
+    lasso = Model(loss, model.penalty, constraints=model.constraints, intercept=model.intercept)
+    stated = lasso_problem(lasso, data, _refusal).penalty
     weights = stated.shrinkage.weights(1)
     weights = weights / (np.median(weights[weights > 0]) if weights.any() else 1.0)
     penalty = WeightedL1(np.where(stated.excluded, np.inf, weights))
     return Specification(loss, penalty, intercept=model.intercept, tol=model.tol)
 
 
-def _asked(problem: Problem, columns: Any) -> Indices:
+def _reported_columns(problem: Problem, columns: Any) -> Indices:
     excluded = problem.penalty.excluded
     if columns is None:
         return np.flatnonzero(~excluded)
@@ -290,7 +293,7 @@ def _adjusted(p_values: Floats, adjust: str) -> Floats:
 
 def _require_noise(problem: Problem, sigma: float) -> None:
     if sigma <= _EXACT * np.sqrt(problem.y**2 @ problem.weights):
-        raise too_thin("the features fit y exactly, so its noise can't be estimated.")
+        raise insufficient_data("the features fit y exactly, so its noise can't be estimated.")
 
 
 def _refusal(reason: str) -> UnsupportedError:

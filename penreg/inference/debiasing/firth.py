@@ -20,12 +20,13 @@ from penreg.inference.debiasing.ratio import ratio_table
 from penreg.inference.debiasing.sample import Sample
 from penreg.inference.debiasing.variance import robust_weights
 from penreg.inference.least_squares import inverse_root
+from penreg.inference.table import undetermined_table
 from penreg.problem import Problem
 
 _ACCURACY = 1e-6  # In standard errors.
 # A move of eta that is small against the curvature, and large against round-off.
 _DIFFERENCE = 1e-3
-_ENTRIES_AT_ONCE = 1 << 20
+_ENTRIES_AT_ONCE = 1 << 20  # Of the moves of eta: 8 MB.
 _LEAST_INFORMATION = 1e-12  # As a share of that at the start, where a trial step loses it all.
 
 
@@ -48,7 +49,7 @@ class Firth:
         """Begin at a fit's eta. Any intercept is the block's last column."""
         block = problem.design.take(columns)
         if problem.spec.intercept and not problem.loss.centred:
-            ones = Block(block.values[:1] * 0.0, np.array([-1.0]))
+            ones = Block(block.values[:1] * 0.0, shift=np.array([-1.0]))  # Sparse if the block is.
             block = block.joined(ones, len(block) + 1)
         information = problem.loss.gram(problem.y, eta, sample.size * problem.weights, block)
         return cls(problem, sample, block, eta, *inverse_root(information))
@@ -63,25 +64,32 @@ class Firth:
 
     def table(self, places: Indices, estimates: Floats, level: float) -> Floats:
         """Return `ratio_table` for some coefficients. The others follow their profile's tangent."""
-        table, known = np.full((5, len(places)), np.nan), np.flatnonzero(self.identified[places])
-        roots, weights = self.root[:, places[known]], self._robust_weights()
+        table = undetermined_table(len(places))
+        known = np.flatnonzero(self.identified[places])
+        roots = self.root[:, places[known]]
         errors = np.linalg.norm(roots, axis=0)
-        for some, lines in self._etas(roots.T @ self.root / errors[:, None]):
-            excess = (weights @ lines.T**2).max(axis=0, initial=self._least_dispersion)
-            found = lines, estimates[known[some]], errors[some], excess, level
-            table[:, known[some]] = ratio_table(self.problem, self.sample.size, self.eta, *found)
+        tangents = roots.T @ self.root / errors[:, None]  # Rows of the inverse information, scaled.
+        variances = self._robust_weights()
+        for some, lines in self._etas(tangents):
+            dispersions = (variances @ lines.T**2).max(axis=0, initial=self._least_dispersion)
+            tested = lines, estimates[known[some]], errors[some], dispersions, level
+            table[:, known[some]] = ratio_table(self.problem, self.sample.size, self.eta, *tested)
         return table
 
     @property
     def _least_dispersion(self) -> float:
-        """1; but Cox has no sandwich here, and gets HC3's factor at the events' mean leverage."""
-        return (1 - len(self.root) / self.sample.events) ** -2 if self.problem.loss.joint else 1.0
+        """1, except under Cox, which has no sandwich here and gets HC3's factor 1 / (1 - h)²."""
+        if not self.problem.loss.joint:
+            return 1.0
+        mean_leverage = len(self.root) / self.sample.events
+        return (1 - mean_leverage) ** -2
 
     def _objective(self, moves: Floats) -> tuple[float, Floats]:
         """Return minus the penalized log-likelihood, and its gradient."""
         problem, size = self.problem, self.sample.size
         eta = self.eta + self.block.predict(moves @ self.root)
-        (root, log_determinant), dual = self._root_at(eta), problem.dual(eta)
+        root, log_determinant = self._root_at(eta)
+        dual = problem.dual(eta)
         # The determinant's gradient is the sum of the score's second differences along the root.
         adjusted = dual.copy()
         for _, along in self._etas(root):

@@ -14,7 +14,7 @@ from penreg.errors import UnboundedError
 from penreg.fitting.grid import Grid
 from penreg.fitting.relax import still_penalized
 from penreg.fitting.tracer import Tracer
-from penreg.inference.debiasing.sample import Sample, too_thin
+from penreg.inference.debiasing.sample import Sample, insufficient_data
 from penreg.problem import Specification
 from penreg.results.fit import Fit
 from penreg.terms.square_root import SquareRoot
@@ -38,7 +38,8 @@ class Initial(NamedTuple):
 def scaled_lasso(spec: Specification, data: Dataset, sample: Sample, features: int) -> Initial:
     """Return the scaled lasso at √(log p / n), which needs no sigma (Sun and Zhang 2012)."""
     tracer = Tracer(replace(spec, loss=SquareRoot()), data)
-    solution = tracer.solve(Grid(lams=np.array([np.sqrt(np.log(features) / sample.size)])))[0]
+    lam = np.sqrt(np.log(features) / sample.size)
+    solution = tracer.solve(Grid(lams=np.array([lam])))[0]
     fit = tracer.as_path(solution, None, solution)[0]
     _require_sparse(fit, sample, _MOST_PER_ROW)
     return Initial(fit, tracer.problem.eta(solution)[0], np.empty(0, np.intp))
@@ -53,14 +54,15 @@ def post_lasso(spec: Specification, data: Dataset, sample: Sample, features: int
     """
     tracer = Tracer(spec, data, relax=1.0)
     problem, eta, variance = tracer.problem, tracer.problem.offset, np.inf
-    least = float(problem.loss.curvature(problem.y, eta) @ problem.weights)
+    in_model = float(problem.loss.curvature(problem.y, eta) @ problem.weights)
     quantile = _entry_quantile(sample.events, features)
     for _ in range(_MOST_ROUNDS):
         observed = float(sample.squared_scores(problem, eta).sum()) / sample.size
-        new = least if problem.loss.joint else max(least, observed)
+        new = in_model if problem.loss.joint else max(in_model, observed)
         if new > _STILL_FALLING * variance:
             break
-        lam, variance = quantile * np.sqrt(new / sample.size), new
+        variance = new
+        lam = quantile * np.sqrt(variance / sample.size)
         solution = tracer.solve(Grid(lams=np.array([lam])))[0]
         try:
             refit = tracer.refit(solution, may_end=False, partly=True)
@@ -69,13 +71,14 @@ def post_lasso(spec: Specification, data: Dataset, sample: Sample, features: int
         eta = problem.eta(refit)[0]
         information = sample.curvatures(problem, eta).sum()
         if refit.lams[0] > 0 or information < _LEAST_INFORMATION:
-            raise too_thin(
+            raise insufficient_data(
                 f"the {np.count_nonzero(solution.coefs)} features that the lasso selects separate "
                 "the outcomes, or nearly, so the data hardly limit their effects."
             )
     fit = tracer.as_path(solution, None, refit)[0]
     _require_sparse(fit, sample, _MOST_PER_EVENT)
-    return Initial(fit, eta, refit.columns[still_penalized(problem, refit)[0][0]])
+    separating = still_penalized(problem, refit)[0][0]  # The refit could not free these.
+    return Initial(fit, eta, refit.columns[separating])
 
 
 def _entry_quantile(events: float, features: int) -> float:
@@ -91,7 +94,7 @@ def _entry_quantile(events: float, features: int) -> float:
 def _require_sparse(fit: Fit, sample: Sample, most: float) -> None:
     count = np.count_nonzero(fit.coef)
     if count > min(most * sample.events, _MOST_PER_ROW * len(sample.copies)):
-        raise too_thin(
+        raise insufficient_data(
             f"the lasso keeps {count} features for {sample.events:.0f} {sample.name}, and the "
             "method assumes that few have an effect."
         )

@@ -15,6 +15,7 @@ from penreg.data.memory import require_memory
 from penreg.data.survival import stratum_codes
 from penreg.inference.debiasing import kernel
 from penreg.inference.debiasing.sample import Sample
+from penreg.inference.table import undetermined_table
 from penreg.problem import Problem
 from penreg.runtime.parallel import choose_jobs, run_tasks
 from penreg.runtime.threads import own_threads
@@ -25,10 +26,11 @@ _NODEWISE_SHARE = 0.5
 # So many of a column's closest neighbours are projected out in full, since they would bias it most.
 _NEIGHBOURS = 2
 _LEAST_WEIGHT = 1e-300  # Keeps a row that is fitted exactly from dividing by 0.
-_NODES_AT_ONCE = 64
+_NODES_AT_ONCE = 64  # Each takes a dense vector of n entries, and one of p.
+_BYTES_PER_ENTRY = 24  # Three dense copies of the block.
 _SECONDS_PER_ENTRY = 3e-9  # Of the block, for one node.
 
-#: Makes a table of five rows from some places in the block, and a row of residuals for each.
+#: Makes a table of tests from some places in the block, and a row of residuals for each.
 Step = Callable[[Indices, Floats], Floats]
 
 
@@ -59,14 +61,12 @@ class Nodewise:
         return cls(block, weights, problem.free[columns], sample.observations)
 
     def apply(self, step: Step, nodes: Indices, n_jobs: int | None) -> Floats:
-        """Return the table of `step` at some places of the block. NaN marks a collinear column."""
+        """Return the table of `step` at the places `nodes`. A collinear column is undetermined."""
         batches = np.split(nodes, np.arange(_NODES_AT_ONCE, len(nodes), _NODES_AT_ONCE))
         seconds = _SECONDS_PER_ENTRY * len(nodes) * self.block.values.size
-        jobs, task = choose_jobs(n_jobs, seconds, threads=True), partial(self._batch, step)
-        columns = self._unit_columns()
-        return np.hstack(
-            run_tasks(partial(task, columns), batches, n_jobs=jobs, threads=True, label="Debiasing")
-        )
+        jobs = choose_jobs(n_jobs, seconds, threads=True)
+        task = partial(self._batch, step, self._unit_columns())
+        return np.hstack(run_tasks(task, batches, n_jobs=jobs, threads=True, label="Debiasing"))
 
     @cached_property
     def _unit(self) -> Block:
@@ -81,7 +81,7 @@ class Nodewise:
         return kernel.Columns(np.ascontiguousarray(dense), NO_SPARSE_ROWS)
 
     def _batch(self, step: Step, columns: kernel.Columns, nodes: Indices) -> Floats:
-        table = np.full((5, len(nodes)), np.nan)
+        table = undetermined_table(len(nodes))
         with own_threads(most=1):  # As in a worker, so that sums are rounded alike.
             residuals = self._residuals(columns, nodes)
             known = np.linalg.norm(residuals, axis=1) > kernel.COLLINEAR
@@ -89,15 +89,19 @@ class Nodewise:
         return table
 
     def _residuals(self, columns: kernel.Columns, nodes: Indices) -> Floats:
+        """Return √weights times each node's residual on the other columns, all of length 1."""
         p, roots = len(self.block), np.sqrt(self.weights)
-        closeness = np.abs(self._unit.correlate(self._unit.take(nodes).dense() * self.weights))
-        closeness[np.arange(len(nodes)), nodes] = -1.0
+        correlations = np.abs(self._unit.correlate(self._unit.take(nodes).dense() * self.weights))
+        correlations[np.arange(len(nodes)), nodes] = -1.0  # No column is its own neighbour.
         count = min(_NEIGHBOURS, p - 1)
-        neighbours = np.argpartition(-closeness, count)[:, :count].copy()
+        neighbours = np.argpartition(-correlations, count)[:, :count].copy()
         lam = np.sqrt(_NODEWISE_SHARE * np.log(p) / self.size)
-        levels, places = np.tile(lam * ~self.free, (2, 1)), np.tile(np.arange(p), (2, 1))
+        # The kernel works in the second row of each.
+        levels = np.tile(lam * ~self.free, (2, 1))
+        places = np.tile(np.arange(p), (2, 1))
         residuals = np.zeros((len(nodes), len(roots) + 1))
         kernel.nodewise(columns, nodes, neighbours, levels, np.empty(p), places, residuals)
+        # The last entry is the centring of sparse columns, which is applied only now.
         return residuals[:, :-1] + residuals[:, -1:] * roots / np.linalg.norm(roots)
 
 
@@ -107,7 +111,7 @@ def _within_strata(block: Block, y: Floats, weights: Floats) -> Block:
     if not np.ptp(strata):
         return block.centred(weights)
     job = f"Centring {len(block):,} columns in each stratum"
-    require_memory(24 * len(block) * len(y), job, "Screen the features first.")
+    require_memory(_BYTES_PER_ENTRY * len(block) * len(y), job, "Screen the features first.")
     totals = np.bincount(strata, weights)[strata]
     dense = [row - np.bincount(strata, weights * row)[strata] / totals for row in block.dense()]
     return Block(np.array(dense), np.zeros(len(block)))

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from penreg.arrays import Floats
+from penreg.inference.table import undetermined_table
 from penreg.problem import Problem
 
 _ACCURACY = 1e-6  # Of a limit's distance from the estimate, as a share.
@@ -32,13 +33,13 @@ def ratio_table(
     dispersions: Floats,
     level: float,
 ) -> Floats:
-    """Return estimates, standard errors, both limits and p-values, in five rows.
+    """Return the table of tests, whose limits are where the deviance is a normal quantile squared.
 
     Each row of `lines` is a move of eta with unit information, which changes its coefficient by
     its entry of `errors`. The deviance is divided by `dispersions`, as in quasi-likelihood.
     """
     if not len(lines):
-        return np.empty((5, 0))
+        return undetermined_table(0)
     loss, slopes = problem.mean_loss(eta), lines @ problem.dual(eta)
     quantile, widening = ndtri((1 + level) / 2), np.sqrt(dispersions)
     largest_moves = np.abs(lines).max(axis=1)
@@ -52,8 +53,8 @@ def ratio_table(
         quadratic = np.abs(steps) * largest_moves < _SMALL_MOVE
         return np.where(quadratic, multiples**2, np.maximum(found, 0.0))
 
-    def reach(side: float) -> Floats:
-        """Return the multiples at which the deviance is the quantile's square."""
+    def limit(side: float) -> Floats:
+        """Return how many standard errors away each limit is, on one side."""
 
         def excess(logs: Floats) -> Floats:
             return np.log(deviance(side * quantile * np.exp(logs)) / quantile**2)
@@ -61,7 +62,8 @@ def ratio_table(
         return side * quantile * np.exp(_roots(excess, len(lines)))
 
     errors = errors * widening
-    lower, upper = (estimates + reach(side) * errors for side in (-1.0, 1.0))
+    lower = estimates + limit(-1.0) * errors
+    upper = estimates + limit(1.0) * errors
     p_values = 2 * ndtr(-np.sqrt(deviance(-estimates / errors)))
     return np.array([estimates, errors, lower, upper, p_values])
 
@@ -81,7 +83,8 @@ def _roots(excess: Callable[[Floats], Floats], size: int) -> Floats:
             if (upper - lower <= _ACCURACY).all():
                 break
             trusted = (lower < secant) & (secant < upper) & (step < _SECANT_STEPS)
-            before, value_before, here = here, value, np.where(trusted, secant, middle)
+            before, value_before = here, value
+            here = np.where(trusted, secant, middle)
             value = excess(here)
             slope = (value - value_before) / (here - before)
     return middle

@@ -43,16 +43,17 @@ class Sample(NamedTuple):
         y, weights, given = problem.y, problem.weights, data.weights[problem.rows]
         if not problem.loss.likelihood:
             return cls(data.count, np.ones(len(y)), data.count, "rows")
-        size, counted = float(given.sum()), not (given % 1).any()
+        size = float(given.sum())
+        whole_weights = not (given % 1).any()
         if problem.loss.response == "survival":
-            if not counted:
+            if not whole_weights:
                 raise InputError(
                     "Under Cox, the debiased lasso takes only whole weights, as counts of rows. "
                     "Sampling weights would need another variance."
                 )
             return cls(size, given, size * float(y[:, EVENT] @ weights), "events")
         mean = float(y @ weights)
-        copies = given if counted and not (y % 1).any() else np.ones(len(y))
+        copies = given if whole_weights and not (y % 1).any() else np.ones(len(y))
         if problem.loss.response == "labels":
             return cls(size, copies, size * min(mean, 1 - mean), "rows of the rarer class")
         return cls(size, copies, min(size * mean, copies.sum()), "rows or counts")
@@ -72,12 +73,15 @@ class Sample(NamedTuple):
 
     def require_enough(self, *, likelihood: bool) -> None:
         """Refuse data that are too few for a normal approximation."""
-        if self.events < (fewest := _FEWEST_EVENTS if likelihood else _FEWEST_ROWS):
-            counted = " Weights count as numbers of rows here." * likelihood
-            raise too_thin(f"it needs {fewest} {self.name}, and has {self.events:.3g}.{counted}")
+        fewest = _FEWEST_EVENTS if likelihood else _FEWEST_ROWS
+        if self.events < fewest:
+            hint = " Weights count as numbers of rows here." if likelihood else ""
+            raise insufficient_data(
+                f"it needs {fewest} {self.name}, and has {self.events:.3g}.{hint}"
+            )
 
 
-def too_thin(reason: str) -> InputError:
+def insufficient_data(reason: str) -> InputError:
     """Return the error for data on which the intervals would not hold their level."""
     return InputError(
         f"The data are too thin for the debiased lasso: {reason} To rank the features, use "

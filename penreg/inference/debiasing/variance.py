@@ -12,13 +12,15 @@ _COLUMNS_AT_ONCE = 64  # Each takes a dense vector of n entries.
 
 
 def robust_weights(squares: Floats, model: Floats, leverages: Floats | float = 0.0) -> Floats:
-    """Return the model's variances times one dispersion, and the squared scores themselves.
+    """Return two estimates of the variance of each row's score, given its square and the `model`'s.
 
-    An estimate's variance is the larger by the two. The second is the sandwich, as HC3 (MacKinnon
-    and White 1985). It allows for unequal variances, but is noisy where a few rows count.
+    The first is quasi-likelihood's: the model's variance times one dispersion. The second is the
+    sandwich's, score² / (1 - leverage)², known as HC3 (MacKinnon and White 1985). That allows for
+    unequal variances, but is noisy where a few rows count, so callers take the larger result.
     """
     left = 1 - np.minimum(leverages, _MOST_LEVERAGE)
-    return np.array([model * squares.sum() / (model * left).sum(), squares / left**2])
+    quasi = model * squares.sum() / (model * left).sum()
+    return np.array([quasi, squares / left**2])
 
 
 def least_squares_variances(problem: Problem, refit: Refit, columns: Indices) -> Floats:
@@ -28,6 +30,7 @@ def least_squares_variances(problem: Problem, refit: Refit, columns: Indices) ->
     for start in range(0, len(columns), _COLUMNS_AT_ONCE):
         some = slice(start, start + _COLUMNS_AT_ONCE)
         leverages += weights * (block.predict(covariance[some]) * block.take(some).dense()).sum(0)
-    sandwich = weights * refit.residuals**2 / (1 - np.minimum(leverages, _MOST_LEVERAGE))
+    meat = block.gram(weights * refit.residuals**2 / (1 - np.minimum(leverages, _MOST_LEVERAGE)))
+    sandwich = (covariance @ meat * covariance).sum(axis=1)  # The diagonal of C meat C.
     usual = refit.sigma**2 * covariance.diagonal()
-    return np.maximum(usual, (covariance @ block.gram(sandwich) * covariance).sum(axis=1))
+    return np.maximum(usual, sandwich)

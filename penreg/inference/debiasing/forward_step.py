@@ -1,7 +1,8 @@
 """Find the column whose effect shows only beside a given one, as when two close columns cancel.
 
-The lasso misses such a pair, and the one left out would bias the other's estimate. So for each
-column j, one step of forward selection is tried from the selected columns and j.
+This is known as suppression. The lasso misses such a pair, and the one left out would bias the
+other's estimate. So for each column j, one step of forward selection is tried from the selected
+columns and j.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ _LEFT_OVER = 1e-6  # A column with less of its squared length left adds nothing 
 
 
 @dataclass(frozen=True, eq=False)
-class Partners:
+class ForwardStep:
     """The weighted least-squares terms of every column, given the selected ones.
 
     Attributes
@@ -39,7 +40,7 @@ class Partners:
     scores: Floats
 
     @classmethod
-    def beside(cls, block: Block, selected: Indices, weights: Floats, scores: Floats) -> Partners:
+    def after(cls, block: Block, selected: Indices, weights: Floats, scores: Floats) -> ForwardStep:
         """Prepare the search, from each row's information and score."""
         columns = block.take(selected).dense()
         basis = inverse_root(columns * weights @ columns.T)[0] @ columns
@@ -49,11 +50,15 @@ class Partners:
         left = squares - (explained**2).sum(axis=0)
         return cls(block, weights, explained, left, _LEFT_OVER * squares, refitted)
 
-    def of(self, nodes: Indices, dispersion: float) -> tuple[Mask, Indices]:
-        """Return which nodes have a partner whose z² passes 2 log p, and those partners."""
+    def beside(self, nodes: Indices, dispersion: float) -> tuple[Mask, Indices]:
+        """Return which nodes let another column enter, and those columns.
+
+        A column enters if its z² passes 2 log p, about the largest of p that have no effect.
+        """
         left, least = self.left, self.least
         products = self.block.correlate(self.block.take(nodes).dense() * self.weights)
         products -= self.explained[:, nodes].T @ self.explained
+        # Regress every column on each node, given the selected ones.
         slopes = products / np.where(left > least, left, np.inf)[nodes, None]
         left = left - slopes * products
         scores = self.scores - slopes * self.scores[nodes, None]
