@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -13,7 +14,10 @@ from penreg.data.checks import is_sparse
 from penreg.runtime.products import product, symmetric_product
 from penreg.runtime.threads import in_slices
 
-_ROWS_AT_ONCE = 2048
+# A slab of rows stays in cache, yet has enough for each column to pay for adding its product.
+_ROWS_AT_ONCE, _FEWEST_AT_ONCE, _ROWS_PER_COLUMN = 2048, 512, 8
+_PARTIAL_SUMS = 4  # A fixed number makes the result the same for any number of threads.
+_GROWTH = 4  # A block that must be copied to grow leaves room for so many times its columns.
 _SEVERAL = 4  # With this many vectors, it pays to store a sparse block by rows as well.
 
 
@@ -27,7 +31,7 @@ class Block:
 
     values: Matrix
     shift: Floats
-    storage: Floats | None = None
+    storage: Floats | None = None  # A larger array that `values` begin, and can grow into.
 
     def __len__(self) -> int:
         return len(self.shift)
@@ -61,7 +65,7 @@ class Block:
             sparse_kernel.gram(rows, np.array(weights, dtype=float), start, gram)
         else:
             gram = _weighted_products(self.values, weights, start)
-        if self.shift.any():
+        if self.shift.any():  # Z'WZ = V'WV - m (s - Σw m)' - s m', for the shift m and s = V'w.
             sums = self.values @ weights
             left = np.column_stack([self.shift, sums])[start:]
             gram -= left @ np.array([sums - weights.sum() * self.shift, self.shift])
@@ -125,7 +129,7 @@ class Block:
         """Return a dense block with `count` more columns, to be filled; otherwise as `joined`."""
         storage, size = self.storage, len(self) + count
         if storage is None or len(storage) < size:
-            storage = np.empty((min(most, 4 * size), self.values.shape[1]))
+            storage = np.empty((min(most, _GROWTH * size), self.values.shape[1]))
             storage[: len(self)] = self.values
         return Block(storage[:size], np.append(self.shift, np.zeros(count)), storage)
 
@@ -148,10 +152,10 @@ def _weighted_products(values: Floats, weights: Floats, start: int) -> Floats:
         if start:
             return product(values[start:] * weights, values.T)
         return symmetric_product(values * np.sqrt(weights))
-    count = 4 * -(-len(weights) // (4 * max(512, min(_ROWS_AT_ONCE, 8 * len(values)))))
+    height = max(_FEWEST_AT_ONCE, min(_ROWS_AT_ONCE, _ROWS_PER_COLUMN * len(values)))
+    count = _PARTIAL_SUMS * math.ceil(len(weights) / (_PARTIAL_SUMS * height))
     slabs = [slice(*ends) for ends in pairwise(np.arange(count + 1) * len(weights) // count)]
-    # A fixed number of partial sums makes the result the same for any number of threads.
-    totals = np.zeros((4, len(values) - start, len(values)))
+    totals = np.zeros((_PARTIAL_SUMS, len(values) - start, len(values)))
 
     def add(parts: slice) -> None:
         for part in range(parts.start, parts.stop):

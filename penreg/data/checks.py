@@ -17,6 +17,7 @@ NUMERIC_KINDS = "biuf"
 NUMBER_TYPES = (Real, Decimal, np.bool_)
 FILL_OR_DROP = "Fill in such values or drop their rows; penreg never drops rows itself."
 _REFUSED_KINDS = {"c": "complex numbers", "M": "dates", "m": "durations", "V": "records"}
+_LONGEST_SHOWN = 60  # Characters. A longer value would bury the rest of a message.
 
 
 def as_number(
@@ -27,13 +28,12 @@ def as_number(
         value = value.item()
     if isinstance(value, Real) and not isinstance(value, bool):
         number = float(value)
-        if (signed or (number > 0 if positive else number >= 0)) and (
-            infinite or math.isfinite(number)
-        ):
+        right_sign = signed or (number > 0 if positive else number >= 0)
+        if right_sign and (infinite or math.isfinite(number)):
             return number
         value = number
-    wanted = ("" if infinite else "finite, ") + ("positive" if positive else "non-negative")
-    wanted = "finite" if signed else wanted
+    sign = "positive" if positive else "non-negative"
+    wanted = "finite" if signed else sign if infinite else f"finite, {sign}"
     raise InputError(f"{name} must be a {wanted} number, not {_brief(value)}.")
 
 
@@ -116,6 +116,11 @@ def as_matrix(X: Any, name: str = "X") -> Matrix:
     matrix = np.asarray(matrix.data)
     matrix.flags.writeable = False
     return matrix
+
+
+def by_rows(X: Matrix) -> Matrix:
+    """Return a matrix from which rows are cheap to take: a sparse one in compressed rows."""
+    return X.tocsr() if is_sparse(X) else X
 
 
 def unwrapped(X: Any) -> Any:
@@ -302,4 +307,4 @@ def _place(at: Any) -> str:
 
 def _brief(value: Any) -> str:
     text = repr(value.item() if isinstance(value, np.generic) else value)
-    return text if len(text) <= 60 else f"an object of type {type(value).__name__}"
+    return text if len(text) <= _LONGEST_SHOWN else f"an object of type {type(value).__name__}"

@@ -10,7 +10,7 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices, Matrix
 from penreg.data.block import Block
-from penreg.data.checks import is_sparse, require_finite
+from penreg.data.checks import by_rows, is_sparse, require_finite
 from penreg.data.dataset import Dataset
 from penreg.data.layout import flatten
 from penreg.data.triangle import round_off, triangle
@@ -21,9 +21,14 @@ from penreg.runtime.parallel import run_tasks, stop_if_abandoned
 MOST_COLUMNS = 5000
 _ENTRIES_AT_ONCE = 1 << 18  # A slab of rows that stays in cache between centring and the product.
 _SPARSE_ROWS_AT_ONCE = 1 << 16  # Their residuals are dense.
-_PARTS = 4
+_PARTS = 4  # A fixed number makes the result the same for any number of threads.
 # With fewer rows to a column, pooling the parts would cost more than sharing them out gains.
 _ROWS_WORTH_PARTS = 100
+# A wide slab outgrows the cache, but needs so many rows to pay for adding up its product.
+_SLAB_ROWS_PER_COLUMN, _ENOUGH_SLAB_ROWS = 2, 2000
+_WORTH_CONDENSING = 100_000  # Entries. A smaller X is solved as soon as it is condensed.
+# The rows for each column, and the most columns, at which condensing pays. It fills a sparse X.
+_DENSE_LIMITS, _SPARSE_LIMITS = (3, 3000), (4, 500)
 _WORTH_THREADS = 2e9  # Multiply-adds, which take far longer than starting workers does.
 
 
@@ -74,9 +79,11 @@ class CrossProducts:
         # A Householder reflection makes the last column constant, and it is then divided out.
         level = -np.copysign(np.sqrt(self.weight / size), root[:, -1].sum())
         normal = root[:, -1] - level
-        rows = (root - np.outer(normal, normal @ root * (2 / (normal @ normal))))[:, :-1] / level
+        reflected = root - np.outer(normal, normal @ root * (2 / (normal @ normal)))
+        rows = reflected[:, :-1] / level
         p = size - 1 - (len(like.responses) or 1)
-        shift, y = self.origin[:p] * intercept, rows[:, p:] + self.origin[p:]
+        shift = self.origin[:p] * intercept  # Only an intercept can absorb it.
+        y = rows[:, p:] + self.origin[p:]
         y = y if like.responses else y[:, 0]
         return replace(
             like,
@@ -99,9 +106,8 @@ def worth_condensing(data: Dataset) -> bool:
     n, p = np.count_nonzero(data.weights), data.X.shape[1] + len(data.responses)
     if data.class_weights or data.lazy:  # Condensed rows have no classes, and need X at hand.
         return False
-    if is_sparse(data.X):
-        return n > 4 * p and p <= 500 and n * p > 100_000
-    return n > 3 * p and p <= 3000 and n * p > 100_000
+    rows_per_column, most_columns = _SPARSE_LIMITS if is_sparse(data.X) else _DENSE_LIMITS
+    return n > rows_per_column * p and p <= most_columns and n * p > _WORTH_CONDENSING
 
 
 def cross_products(data: Dataset, parts: Sequence[Indices] | None = None) -> list[CrossProducts]:
@@ -112,7 +118,7 @@ def cross_products(data: Dataset, parts: Sequence[Indices] | None = None) -> lis
         rows = np.flatnonzero(data.weights)
         tall = len(rows) > _ROWS_WORTH_PARTS * data.X.shape[1]
         parts = np.array_split(rows, _PARTS if tall else 1)
-    X = data.X.tocsr() if is_sparse(data.X) else data.X
+    X = by_rows(data.X)
     y = data.y_less_offset
     weights = data.weights / data.weights.max()
     large = len(parts) > 1 and X.size * X.shape[1] > _WORTH_THREADS
@@ -154,8 +160,9 @@ def _dense_slabs(
     from penreg.data.kernels import gather_rows
 
     width = len(origin) + 1
-    step = max(_ENTRIES_AT_ONCE // width, min(2 * width, 2000))
-    buffer, (flat, row_step, column_step) = np.empty(step * width), flatten(X)
+    step = max(_ENTRIES_AT_ONCE // width, min(_SLAB_ROWS_PER_COLUMN * width, _ENOUGH_SLAB_ROWS))
+    buffer = np.empty(step * width)
+    flat, row_step, column_step = flatten(X)
     for start in range(0, len(rows), step):
         stop_if_abandoned()
         some = rows[start : start + step]

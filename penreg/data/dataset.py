@@ -1,4 +1,4 @@
-"""The one door through which data come in."""
+"""`Dataset`, and the checks that turn a fit's arguments into one."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -137,14 +137,7 @@ def read_dataset(
         matrix = table.encode(schema.columns or (), schema.levels, drop_first, kept)
         schema = schema.with_shares(matrix, weights) if schema.levels else schema
     values, classes, responses = read_responses(*argument("y"), response)
-    if responses and caller:
-        what = "classes" if response == "classes" else "columns"
-        raise InputError(f"y has {len(responses)} {what}, but {caller} takes one response.")
-    if responses and repeats:
-        raise InputError(
-            f"y has {len(responses)} columns, but a list of quantiles takes one. Fit one column "
-            "at a time, or give one tau for them all."
-        )
+    _require_one_response(responses, response, caller, repeats)
     if repeats:
         values, responses = np.repeat(values[:, None], len(repeats), axis=1), repeats
     if offset is not None:
@@ -195,8 +188,8 @@ def read_offset(
     """
     if offset is None and required:
         raise InputError(OFFSET_NEEDED)
-    given = offset = 0.0 if offset is None else in_memory(offset)
-    name = "offset"
+    offset = 0.0 if offset is None else in_memory(offset)
+    given, name = offset, "offset"
     if is_frame(X) and isinstance(offset, str):
         given, name = Table(X).column(offset, "offset"), f"offset (column {offset!r})"
     elif is_frame(X) and responses:
@@ -204,6 +197,20 @@ def read_offset(
     checked = _as_offset(given, name, rows, responses)
     require_aligned({"X": X, "offset": offset})
     return checked
+
+
+def _require_one_response(
+    responses: tuple[Any, ...], kind: Response, caller: str | None, repeats: tuple[float, ...]
+) -> None:
+    """Refuse several responses where a `caller`, or a list of quantiles, takes one."""
+    if responses and caller:
+        what = "classes" if kind == "classes" else "columns"
+        raise InputError(f"y has {len(responses)} {what}, but {caller} takes one response.")
+    if responses and repeats:
+        raise InputError(
+            f"y has {len(responses)} columns, but a list of quantiles takes one. Fit one column "
+            "at a time, or give one tau for them all."
+        )
 
 
 def _named_columns(
@@ -223,9 +230,11 @@ def _named_columns(
     if isinstance(given["y"], Survival):
         columns["y"], names = looked_up(given["y"], table)
         taken += names
-    for what in ("y", "offset") if response != "survival" else ():
-        if listed := listed_columns(table, given[what], what):
-            columns[what], taken = listed, [*taken, *listed]
+    if response != "survival":  # Several responses, and their offsets.
+        for what in ("y", "offset"):
+            if listed := listed_columns(table, given[what], what):
+                columns[what] = listed
+                taken += listed
     return named, columns, taken
 
 
@@ -243,9 +252,9 @@ def _has_names(X: Any) -> bool:
 
 def _as_offset(values: Any, name: str, rows: int, responses: tuple[Any, ...]) -> Floats:
     values = np.full(rows, values) if isinstance(values, Real) else values
-    return (
-        read_offsets(values, name, rows, responses) if responses else as_vector(values, name, rows)
-    )
+    if responses:
+        return read_offsets(values, name, rows, responses)
+    return as_vector(values, name, rows)
 
 
 def _as_weights(values: Any, name: str, rows: int) -> Floats:

@@ -28,6 +28,8 @@ _ENTRIES_AT_ONCE = 1 << 22
 _ORTHOGONAL = 1e-10
 # Cuts at multiples of this split no vector instruction, so no sum depends on the number of threads.
 _WHOLE_VECTORS = 128
+# What an entry costs to gather, and to add to the moments, in multiply-adds of a matrix product.
+_GATHER_COST, _MOMENTS_COST = 100, 10
 BYTES_PER_ENTRY = 10  # Of a block: 8 in float64, and what a ridge fit, the leanest, adds.
 
 
@@ -76,12 +78,12 @@ class Design:
             raise InputError(f"Column {name!r} of X is too large to square. Rescale it.")
         self._centre = origin + offset
         self.mean = self._centre + data.shift
-        varies = spread > 2 * np.finfo(float).eps * np.abs(self.mean)
+        varies = spread > 2 * np.finfo(float).eps * np.abs(self.mean)  # Beyond its last digit.
         far = varies & (np.abs(self._centre) > _LARGEST_MEAN_TO_SPREAD * spread)
         if far.any():
-            self._move(np.flatnonzero(far), origin, offset)
+            self._shift_to_origin(np.flatnonzero(far), origin, offset)
         self.scale = np.where(varies, spread, 1.0) if standardize else np.ones(len(spread))
-        self._factor = varies / self.scale
+        self._factor = varies / self.scale  # Z = (X - _centre) * _factor
         self.norms: Floats = np.where(varies, 1.0 if standardize else spread, 0.0)
 
     @property
@@ -157,7 +159,7 @@ class Design:
         def gather(part: slice) -> None:
             gather_columns(*flat, rows, columns[part], centre[part], factor[part], values[part])
 
-        in_slices(gather, len(columns), 100 * values.size)
+        in_slices(gather, len(columns), _GATHER_COST * values.size)
 
     def correlate(self, vectors: Floats) -> Floats:
         """Return Z'v for each row v of `vectors`, in one pass over X."""
@@ -199,7 +201,8 @@ class Design:
         factor has none, or has two levels left, whose dummies can carry their difference alike.
         """
         for name, dummies in schema.dummies.items():
-            absent = dummies[(self.norms[dummies] == 0) & (np.round(self.mean[dummies]) == 0)]
+            always_zero = (self.norms[dummies] == 0) & (np.round(self.mean[dummies]) == 0)
+            absent = dummies[always_zero]
             two_left = len(dummies) == len(schema.levels[name]) == len(absent) + 2
             if len(absent) and (two_left or name in schema.unpenalized):
                 used = np.isin(columns, dummies)
@@ -270,13 +273,13 @@ class Design:
                 some = flat[part.start * step :], row_step, step
                 dense_moments(*some, share, origin[part], sums[0, part], sums[1, part])
 
-            in_slices(add, X.shape[1], 10 * X.size)
+            in_slices(add, X.shape[1], _MOMENTS_COST * X.size)
         offset = sums[0] if centred else origin
         with np.errstate(invalid="ignore", over="ignore"):
             return origin, offset, np.sqrt(np.maximum(sums[1] - offset**2, 0.0))
 
-    def _move(self, columns: Indices, origin: Floats, offset: Floats) -> None:
-        """Move columns such as timestamps near to zero."""
+    def _shift_to_origin(self, columns: Indices, origin: Floats, offset: Floats) -> None:
+        """Subtract the origin from columns such as timestamps, so that products keep digits."""
         n = self._matrix.shape[0]
         if self.sparse:
             self._matrix = moved = self._matrix.copy()

@@ -13,7 +13,7 @@ import dask
 import numpy as np
 
 from penreg.arrays import Floats, Mask, Matrix
-from penreg.data.checks import as_labels, as_vector, is_dask
+from penreg.data.checks import as_labels, as_vector, by_rows, is_dask
 from penreg.data.condense import CrossProducts, pool
 from penreg.data.dataset import Dataset, require_aligned
 from penreg.data.folds import split_rows
@@ -64,12 +64,13 @@ def read_distributed(
     blocks = Partitions(X)
     folds, groups = given.get("folds"), given.get("groups")
     vectors = {what: given[what] for what in ("y", "weights", "offset")} | {"folds": folds}
-    if groups is not None or not (folds is None or isinstance(folds, str) or is_dask(folds)):
+    blocks_have_folds = folds is None or isinstance(folds, str) or is_dask(folds)
+    if groups is not None or not blocks_have_folds:
         # Labels that have an index go to the blocks too, only for it to be checked.
         labels = {"groups": groups, "folds": folds}
         vectors |= {what: values if has_index(values) else None for what, values in labels.items()}
-        vectors["dealt"] = dealt = _dealt(blocks, given, seed)
-        _require_room(np.bincount(dealt), schema.size)
+        vectors["fold_labels"] = fold_labels = _fold_labels(blocks, given, seed)
+        _require_room(np.bincount(fold_labels), schema.size)
     parts = {what: blocks.beside(values, what) for what, values in vectors.items()}
     pieces = [
         dask.delayed(_condense_block)(
@@ -89,8 +90,8 @@ def read_distributed(
         raise InputError("folds must give at least 2 folds with rows of positive weight.")
     nothing = np.empty(0)
     offset = None if given["offset"] is None else nothing
-    like = Dataset(np.empty((0, schema.size)), nothing, nothing, offset, schema)
-    like = replace(like, responses=response_names(given["y"]))
+    no_rows, responses = np.empty((0, schema.size)), response_names(given["y"])
+    like = Dataset(no_rows, nothing, nothing, offset, schema, responses=responses)
     products = [by_fold[label] for label in sorted(by_fold)]
     if schema.levels:
         condensed = pool(products).as_rows(like, intercept=False)
@@ -119,8 +120,8 @@ def predict_lazily(
     )
 
 
-def _dealt(blocks: Partitions, given: dict[str, Any], seed: int) -> np.ndarray:
-    """Return each row's fold, exactly as it would be dealt in memory."""
+def _fold_labels(blocks: Partitions, given: dict[str, Any], seed: int) -> np.ndarray:
+    """Return each row's fold, exactly as it would be in memory."""
     weights, groups, folds = (
         blocks.whole(given[what], what) for what in ("weights", "groups", "folds")
     )
@@ -158,6 +159,7 @@ def _read_schema(blocks: Partitions, given: dict[str, Any], drop_first: bool) ->
     if not schema.levels:
         return schema
     distinct = dask.compute(*(blocks.column(name, "X").drop_duplicates() for name in schema.levels))
+    # Each value is given twice, since text whose rows all differ is refused as names.
     levels: Levels = {
         name: Table(values.repeat(2).to_frame(name)).find_levels([name])[name]
         for name, values in zip(schema.levels, distinct, strict=True)
@@ -220,14 +222,14 @@ def _condense_block(index: int, schema: Schema, X: Any, *, last: bool, **vectors
         return {}
     with in_block(index):
         require_aligned({"X": X, **vectors}, ALIGN)
-        folds = vectors.get("dealt", vectors["folds"])
+        folds = vectors.get("fold_labels", vectors["folds"])
         data, labels = _read_block(
             schema, X, vectors["y"], vectors["weights"], vectors["offset"], folds
         )
         if last and is_frame(X) and data.weights[-1] > 0:
             refuse_totals(Table(X), data.X, schema.numeric, data.y)
     y = data.y_less_offset
-    matrix, kept = data.X.tocsr() if hasattr(data.X, "tocsr") else data.X, data.weights > 0
+    matrix, kept = by_rows(data.X), data.weights > 0
     rows = {
         label: np.flatnonzero(kept & (labels == label))
         for label in np.unique(labels[kept]).tolist()

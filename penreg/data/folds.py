@@ -123,9 +123,10 @@ def split_rows(
     if groups is not None:
         groups = as_labels(groups, "groups", len(kept))
 
-    if hasattr(folds, "get_n_splits") or (hasattr(folds, "split") and not isinstance(folds, str)):
+    is_text = isinstance(folds, str)  # Which has a `split` and a length too.
+    if hasattr(folds, "get_n_splits") or (hasattr(folds, "split") and not is_text):
         splits = _from_splitter(folds, kept, y, groups, seed)
-    elif hasattr(folds, "__len__") and not isinstance(folds, str):
+    elif hasattr(folds, "__len__") and not is_text:
         splits = _from_codes(label_codes(as_labels(folds, "folds", len(kept))[rows]), rows)
         if len(splits.test) < 2:
             raise InputError(
@@ -134,15 +135,7 @@ def split_rows(
             )
     else:
         count = as_count(folds, "folds", minimum=2)
-        _require_few(count)
-        rng = np.random.default_rng(seed)
-        classes = None if strata is None else _stratum_codes(np.asarray(strata)[rows])
-        if groups is None and classes is not None and classes.ndim > 1:
-            _require_enough(count, len(rows), "rows")
-            groups = np.arange(len(kept))  # Rows in several strata at once can't be dealt in turn.
-        if groups is None:
-            return _from_codes(_deal_rows(count, len(rows), classes, rng), rows)
-        return _from_codes(_deal_groups(count, label_codes(groups[rows]), classes, rng), rows)
+        return _from_codes(_random_folds(count, rows, groups, strata, seed), rows)
 
     if groups is not None:
         _require_whole_groups(splits, groups)
@@ -191,20 +184,28 @@ def _require_enough(count: int, available: int, units: str) -> None:
         )
 
 
-def _deal_rows(
-    count: int, rows: int, strata: Indices | None, rng: "np.random.Generator"
+def _random_folds(
+    count: int, rows: Indices, groups: Any, strata: Indices | None, seed: int
 ) -> Indices:
-    """Deal shuffled rows in turn, one stratum after another; return each row's fold."""
-    _require_enough(count, rows, "rows")
-    order = rng.permutation(rows)
+    """Return the fold of each of `rows`, keeping groups whole and spreading strata evenly."""
+    _require_few(count)
+    rng = np.random.default_rng(seed)
+    strata = None if strata is None else _stratum_codes(np.asarray(strata)[rows])
+    if groups is not None:
+        return _assign_groups(count, label_codes(groups[rows]), strata, rng)
+    _require_enough(count, len(rows), "rows")
+    if strata is not None and strata.ndim > 1:  # Rows in several strata can't be sorted by stratum.
+        return _assign_groups(count, np.arange(len(rows)), strata, rng)
+    # The shuffled rows go to the folds in turn, one stratum after another.
+    order = rng.permutation(len(rows))
     if strata is not None:
         order = order[np.argsort(strata[order], kind="stable")]
-    fold_of = np.empty(rows, dtype=np.intp)
-    fold_of[order] = np.arange(rows) % count
+    fold_of = np.empty(len(rows), dtype=np.intp)
+    fold_of[order] = np.arange(len(rows)) % count
     return fold_of
 
 
-def _deal_groups(
+def _assign_groups(
     count: int, groups: Indices, strata: Indices | None, rng: "np.random.Generator"
 ) -> Indices:
     """Give each group, largest first, to the fold that most lacks it; return each row's fold."""
@@ -214,24 +215,25 @@ def _deal_groups(
     order = order[np.argsort(-sizes[order], kind="stable")]
     fold_of = np.empty(len(sizes), dtype=np.intp)
     if strata is None:
-        loads = [(0, fold) for fold in range(count)]
+        smallest_first = [(0, fold) for fold in range(count)]  # A heap of each fold's rows so far.
         for group, size in zip(order.tolist(), sizes[order].tolist(), strict=True):
-            load, fold = loads[0]
+            rows, fold = smallest_first[0]
             fold_of[group] = fold
-            heapq.heapreplace(loads, (load + size, fold))
+            heapq.heapreplace(smallest_first, (rows + size, fold))
         return fold_of[groups]
 
     # Each step adds least to the sum of the squared shares that the folds hold of the strata.
-    shares = np.zeros((len(sizes), strata.max() + 1))
+    shares = np.zeros((len(sizes), strata.max() + 1))  # Each group's share of each stratum.
     np.add.at(shares, (groups, strata.T), 1 / np.bincount(strata.ravel())[strata.T])
     if strata.ndim > 1:  # The rarest labels choose first (Sechidis and others 2011).
         order = order[np.argsort(-np.linalg.norm(shares, axis=1)[order], kind="stable")]
-    held = np.zeros((count, shares.shape[1]))
-    filled = np.zeros(count, dtype=np.intp)
+    fold_shares = np.zeros((count, shares.shape[1]))
+    fold_sizes = np.zeros(count, dtype=np.intp)
     for group in order:
-        fold_of[group] = best = np.lexsort((filled, held @ shares[group]))[0]
-        held[best] += shares[group]
-        filled[best] += sizes[group]
+        overlaps = fold_shares @ shares[group]
+        fold_of[group] = best = np.lexsort((fold_sizes, overlaps))[0]  # Ties go to the smallest.
+        fold_shares[best] += shares[group]
+        fold_sizes[best] += sizes[group]
     return fold_of[groups]
 
 

@@ -101,7 +101,8 @@ def is_whole_number(label: Any) -> bool:
 
 def dummy_levels(levels: tuple[Any, ...], drop_first: bool) -> tuple[Any, ...]:
     """Return the levels that get a 0/1 column."""
-    return levels[1:] if len(levels) == 2 or (drop_first and len(levels) > 2) else levels
+    has_reference = len(levels) == 2 or (drop_first and len(levels) > 2)
+    return levels[1:] if has_reference else levels
 
 
 class Table:
@@ -132,13 +133,11 @@ class Table:
             self._kinds = kinds = set(dtypes)
             others = {kind for kind in kinds if kind.kind not in checks.NUMERIC_KINDS}
             sparse = {kind for kind in kinds - others if hasattr(kind, "fill_value")}
-            self._others, self._sparse = (
-                self._of_type(dtypes, others),
-                self._of_type(dtypes, sparse),
-            )
+            self._non_numeric = self._of_type(dtypes, others)
+            self._sparse = self._of_type(dtypes, sparse)
         else:
             self.rows, self.columns = len(self._frame), self._frame.columns
-            self._others, self._sparse = self._not_numeric(), set()
+            self._non_numeric, self._sparse = self._not_numeric(), set()
 
     @cached_property
     def _frame(self) -> Any:
@@ -173,7 +172,7 @@ class Table:
 
     def is_numeric(self, name: str) -> bool:
         """Tell whether a column has a numeric or boolean type."""
-        return name not in self._others
+        return name not in self._non_numeric
 
     def name_of(self, label: Any) -> str | None:
         """Return the name that text or a column's whole-number label stands for; else None."""
@@ -204,14 +203,14 @@ class Table:
         """Return the levels that categorical `columns` have in the `kept` rows; refuse bad ones."""
         checks.require_cells((self.rows, len(columns)))
         levels, faults = {}, []
-        for name in filter(self._others.__contains__, columns):
+        for name in filter(self._non_numeric.__contains__, columns):
             try:
                 if found := self._levels(name, kept):
                     levels[name] = found
             except ColumnError as fault:
                 faults.append(f"column {name!r} {fault}")
         if faults:
-            numeric = [name for name in columns if name not in self._others]
+            numeric = [name for name in columns if name not in self._non_numeric]
             faults += checks.nonfinite_faults(self._numbers(numeric), numeric)
             raise checks.column_error(faults)
         return levels
@@ -233,7 +232,7 @@ class Table:
         if columns != self.columns:
             require_columns(columns, self.columns)
         checks.require_cells((self.rows, len(columns)))
-        if special := self._others.union(levels):
+        if special := self._non_numeric.union(levels):
             numeric = [name for name in columns if name not in special]
         numbers = self._numbers(numeric)
         faults = checks.nonfinite_faults(numbers, numeric)
@@ -241,34 +240,37 @@ class Table:
             return numbers
 
         plain = ~np.fromiter(map(special.__contains__, columns), bool, len(columns))
-        others, widths = np.flatnonzero(~plain).tolist(), np.ones(len(columns), np.intp)
+        others = np.flatnonzero(~plain).tolist()
+        widths = np.ones(len(columns), np.intp)  # The number of features from each column.
         for j in others:
             if columns[j] in levels:
                 widths[j] = len(dummy_levels(levels[columns[j]], drop_first))
-        ends, entries = np.cumsum(widths), []
+        starts = np.cumsum(widths) - widths
+        entries = []  # The values, rows and columns of what `numbers` lacks.
         new: dict[str, list[Any]] = {}
-        for name, width, end in ((columns[j], widths[j], ends[j]) for j in others):
+        for j in others:
+            name, start = columns[j], starts[j]
             try:
                 if name not in levels:
                     rows = np.arange(self.rows)
-                    entries.append((self._boxed_numbers(name), rows, np.full(self.rows, end - 1)))
+                    entries.append((self._object_numbers(name), rows, np.full(self.rows, start)))
                     continue
                 codes = self._codes(name, levels[name])
-                # Counted back from the last level, so that a dropped first one falls outside.
-                places = end - len(levels[name]) + codes
-                rows = np.flatnonzero(places >= end - width)
-                entries.append((np.broadcast_to(1.0, len(rows)), rows, places[rows]))
+                dropped = len(levels[name]) - widths[j]  # 1 if the first level has no dummy.
+                rows = np.flatnonzero(codes >= dropped)
+                ones = np.broadcast_to(1.0, len(rows))
+                entries.append((ones, rows, start + codes[rows] - dropped))
                 if kept is None and len(rows := np.flatnonzero(codes < 0)):
                     column, allowed = self._read(name), name in unseen
                     new[name] = new_levels(column, rows, levels[name], allowed=allowed)
-                    entries.append(repeated_dummies(unseen[name], rows, end - width))
+                    entries.append(repeated_dummies(unseen[name], rows, start))
             except ColumnError as fault:
                 faults.append(f"column {name!r} {fault}")
         if faults:
             raise checks.column_error(faults)
         if new:
             warn_of_new_levels(new, unseen)
-        return assembled(numbers, ends[plain] - 1, entries, int(ends[-1]))
+        return assembled(numbers, starts[plain], entries, int(widths.sum()))
 
     def _numbers(self, columns: list[str]) -> Matrix:
         """Convert columns of numeric types in one call, with NaN for nulls."""
@@ -295,7 +297,7 @@ class Table:
             self._coded[name] = Coded.of(series)
         return self._coded[name]
 
-    def _boxed_numbers(self, name: str) -> Floats:
+    def _object_numbers(self, name: str) -> Floats:
         """Convert a column that should hold numbers, though its type does not say so."""
         values, codes, _ = self._read(name)
         for code, value in enumerate(values):

@@ -32,7 +32,9 @@ class Inverses(NamedTuple):
         """
         changes = np.count_nonzero(np.diff(supports, axis=0, prepend=False))
         directions, signs = np.zeros((changes, len(gram))), np.zeros(changes)
-        swept, seen, count, counts = np.zeros(len(gram), dtype=bool), 0, 0, []
+        swept = np.zeros(len(gram), dtype=bool)  # The columns that the current inverse is on.
+        seen = 0  # No column from here on has entered yet.
+        count, counts = 0, []  # The directions so far, and up to each support.
 
         def add(new: Floats, sign: float) -> int:
             directions[count : count + len(new), :seen] = new
@@ -57,7 +59,8 @@ class Inverses(NamedTuple):
                 count += add(root @ residuals[kept], 1.0)
                 swept[entering[kept]] = True
             counts.append(count)
-        return cls(directions[:count], signs[:count] * (np.arange(count) < np.c_[counts]))
+        in_use = np.arange(count) < np.c_[counts]  # Supports x directions.
+        return cls(directions[:count], signs[:count] * in_use)
 
     def solve(self, vectors: Floats) -> Floats:
         """Multiply each row by its support's inverse, for as many supports as there are rows."""
@@ -76,4 +79,6 @@ def inverse_root(gram: Floats, least: Floats) -> tuple[Indices, Floats]:
 
     units = np.sqrt(np.where(least > 0, least, np.inf))
     kept, root = pivoted_root(gram / units / units[:, None], 1.0)
-    return kept, np.triu(dtrtri(root)[0]).T / units[kept] if len(kept) else root
+    if not len(kept):
+        return kept, root
+    return kept, np.triu(dtrtri(root)[0]).T / units[kept]

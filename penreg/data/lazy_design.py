@@ -54,7 +54,7 @@ class LazyDesign(Design):
             raise InputError(f"Column {name!r} of X is too large to square. Rescale it.")
         return origin, offset, np.sqrt(variance)
 
-    def _move(self, columns: Indices, origin: Floats, offset: Floats) -> None:
+    def _shift_to_origin(self, columns: Indices, origin: Floats, offset: Floats) -> None:
         """Do nothing, since each pass centres the columns before it multiplies."""
 
     def _product(self, vectors: Floats) -> Floats:

@@ -18,7 +18,9 @@ _TIME_TYPES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, 
 _MISSING_TEXT = re.compile(r"|NA|N/A|n/a|<NA>|NaN|nan|NULL|null|#N/A|#[A-Z/0]+[!?]")
 # Pairs of alleles, such as Aa or AaBB, in which case tells the dominant from the recessive.
 _GENOTYPE = re.compile(r"(([a-z])\2)+", re.IGNORECASE)
-_MOST_ROWS_IN_PYTHON = 5_000
+_MOST_ROWS_IN_PYTHON = 5_000  # A dictionary codes shorter text sooner than a library call does.
+# Text is taken for names if this share of its rows differ. A handful can all differ by chance.
+_DISTINCT_SHARE, _FEWEST_NAMES = 0.8, 5
 _TEXT_TYPES = ("str", "categor", "enum")
 _CATEGORICAL_TYPES = ("categor", "enum", "dictionary")
 _OR_CATEGORICAL = "or give it a categorical type if its values are levels."
@@ -46,7 +48,7 @@ class Coded(NamedTuple):
         column = cls(values, codes, dtype.startswith(_CATEGORICAL_TYPES))
         for code, value in enumerate(column.values):
             if isinstance(value, Hashable) and checks.is_missing(value):
-                row = np.argmax(column.codes == code)
+                row = np.argmax(column.codes == code)  # `first_row` can't compare pandas' NA.
                 raise ColumnError(
                     f"has a missing value (NaN or null) in row {row}. {checks.FILL_OR_DROP}"
                 )
@@ -66,7 +68,8 @@ def _factorized(series: Any, *, is_text: bool) -> tuple[list[Any], Indices]:
         import narwhals as nw
 
         if not series.null_count():
-            values = (text := series.cast(nw.String)).unique(maintain_order=True).to_list()
+            text = series.cast(nw.String)
+            values = text.unique(maintain_order=True).to_list()
             codes = text.replace_strict(values, range(len(values)), return_dtype=nw.Int64)
             return values, codes.to_numpy()
     items = series.to_list()
@@ -111,17 +114,16 @@ def _text_levels(column: Coded) -> tuple[Any, ...]:
             f"since a start, {_OR_CATEGORICAL}"
         )
     if numbers := set(matching(_NUMBER_TEXT)):
-        stray = next((value for value in counts if value not in numbers), None)
-        # Failing a stray, show a value with a separator or a sign that kept the column text.
-        texts = (value for value in counts if isinstance(value, str))
-        example = min(texts, key=lambda v: v.replace(".", "").isdigit()) if stray is None else stray
+        example = next((value for value in counts if value not in numbers), None)
+        if example is None:  # Show a value with a separator or a sign that kept the column text.
+            texts = (value for value in counts if isinstance(value, str))
+            example = min(texts, key=lambda text: text.replace(".", "").isdigit())
         raise ColumnError(
             f"is text that holds numbers: row {column.first_row(example)} has {example!r}. "
             f"Convert it to a numeric type, {_OR_CATEGORICAL}"
         )
     refuse_missing_text(column, column.values)
-    # A handful of rows can all differ without being names.
-    if len(counts) >= 5 and len(counts) > 0.8 * rows:
+    if len(counts) >= _FEWEST_NAMES and len(counts) > _DISTINCT_SHARE * rows:
         raise ColumnError(
             f"has {len(counts)} different values in {rows} rows, as names do. Drop it, "
             f"{_OR_CATEGORICAL}"

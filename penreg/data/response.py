@@ -5,7 +5,7 @@ from typing import Any, Literal
 import numpy as np
 
 from penreg.arrays import Floats, Indices
-from penreg.data.checks import as_labels, as_vector
+from penreg.data.checks import as_labels, as_vector, listed
 from penreg.data.frames import declared_levels, frame_columns, is_frame
 from penreg.data.survival import read_survival
 from penreg.errors import InputError
@@ -37,8 +37,7 @@ def read_response(values: Any, name: str, rows: int, kind: Response) -> tuple[Fl
 
 def read_classes(values: Any, name: str, rows: int) -> tuple[np.ndarray, Indices]:
     """Return the classes, sorted or in the order of y's categories, and each row's class."""
-    if is_frame(values) and len(values.columns) == 1:
-        (values,) = frame_columns(values)
+    values = _as_series(values)
     labels, declared = as_labels(values, name, rows), declared_levels(values)
     if labels.dtype.kind == "f":
         as_vector(labels, name)  # Refuses infinity.
@@ -53,20 +52,25 @@ def read_classes(values: Any, name: str, rows: int) -> tuple[np.ndarray, Indices
 
 
 def _two_classes(values: Any, name: str, rows: int) -> tuple[Floats, np.ndarray]:
-    if is_frame(values) and len(values.columns) == 1:
-        (values,) = frame_columns(values)
+    values = _as_series(values)
     classes, codes = read_classes(values, name, rows)
     if classes.dtype.kind == "f" and not declared_levels(values):
         y = classes[codes].astype(float)
         if y.min() >= 0 and y.max() <= 1 and (y != np.round(y)).any():
             return y, np.array([0, 1])
     if len(classes) != 2:
-        shown = ", ".join(map(repr, classes[:5].tolist())) + ", ..." * (len(classes) > 5)
-        found = "one class only" if len(classes) == 1 else f"{len(classes)} classes"
-        hint = " For more classes, use Multinomial()." * (len(classes) > 2)
-        hint += AS_PROPORTIONS if len(classes) > 2 and classes.dtype.kind in "iuf" else ""
+        shown = listed(classes.tolist(), shown=5)
+        found, hint = "one class only", ""
+        if len(classes) > 2:
+            found, hint = f"{len(classes)} classes", " For more classes, use Multinomial()."
+            hint += AS_PROPORTIONS if classes.dtype.kind in "iuf" else ""
         raise InputError(f"{name} must have two classes, but has {found}: {shown}.{hint}")
     return codes.astype(float), classes
+
+
+def _as_series(values: Any) -> Any:
+    """Return a frame's only column, which knows its categories; and anything else as it is."""
+    return frame_columns(values)[0] if is_frame(values) and len(values.columns) == 1 else values
 
 
 def centre(y: Floats, weights: Floats) -> tuple[float, Floats]:

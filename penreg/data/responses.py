@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -35,7 +36,7 @@ class Responses(NamedTuple):
 def read_responses(values: Any, name: str, rows: int, kind: Response) -> Responses:
     """Return y with a column for each response or class, or as a vector if it has one."""
     if kind == "classes":
-        if len(columns := _columns(values, name)) > 1:
+        if len(columns := _columns(values, name, rows)) > 1:
             raise InputError(
                 f"{name} has {len(columns)} columns, but Multinomial takes one, of labels. For "
                 "counts, give a row for each class, with its count as the weight."
@@ -45,7 +46,7 @@ def read_responses(values: Any, name: str, rows: int, kind: Response) -> Respons
         _require_classes(classes, name, rows)
         indicators = np.equal.outer(codes, np.arange(len(classes))).astype(float)
         return Responses(indicators, classes, tuple(classes.tolist()))
-    columns = NamedColumns() if kind == "survival" else _columns(values, name)
+    columns = NamedColumns() if kind == "survival" else _columns(values, name, rows)
     if len(columns) < 2:
         return Responses(*read_response(next(iter(columns.values()), values), name, rows, kind))
     read = [read_response(c, f"{name}'s column {own!r}", rows, kind) for own, c in columns.items()]
@@ -64,10 +65,12 @@ def response_names(y: Any) -> tuple[Any, ...]:
 def read_offsets(values: Any, name: str, rows: int, responses: tuple[Any, ...]) -> Floats:
     """Return rows x responses of offsets, from a column for each response or from one for all."""
     count = len(responses)
-    columns = by_name(values, name, responses) or list(_columns(values, name).values()) or [values]
+    by_position = list(_columns(values, name, rows).values()) or [values]
+    columns = by_name(values, name, responses) or by_position
     if len(columns) not in (1, count):
         raise InputError(f"{name} has {len(columns)} columns, but needs one, or {count} as y has.")
-    return np.column_stack([as_vector(c, name, rows) for c in columns]) * np.ones(count)
+    offsets = np.column_stack([as_vector(column, name, rows) for column in columns])
+    return offsets * np.ones(count)  # A single column serves every response.
 
 
 def by_name(values: Any, name: str, responses: tuple[Any, ...]) -> list[Any]:
@@ -93,7 +96,9 @@ def _spellings(label: Any) -> list[str]:
 
 def listed_columns(table: Table, values: Any, what: str) -> NamedColumns:
     """Return the columns of X that an argument lists by name; none if it is data itself."""
-    if not isinstance(values, list | tuple) or len(values) == table.rows:
+    if not isinstance(values, list | tuple):
+        return NamedColumns()
+    if len(values) == table.rows and not _are_distinct_names(values, table):
         return NamedColumns()
     names = [table.name_of(label) for label in values]
     if None in names or not set(names) & set(table.columns):
@@ -103,24 +108,35 @@ def listed_columns(table: Table, values: Any, what: str) -> NamedColumns:
     return NamedColumns({name: table.series(str(name), what) for name in names})
 
 
+def _are_distinct_names(values: Sequence[Any], table: Table) -> bool:
+    """Tell whether values are text that names columns, each once, as a row's value hardly would."""
+    named = all(isinstance(value, str) and value in table.columns for value in values)
+    return named and first_repeat(values) is None
+
+
 def _require_classes(classes: np.ndarray, name: str, rows: int) -> None:
     if len(classes) == 1:
         raise InputError(f"{name} must have two classes or more, but has one class only.")
     measured = classes.dtype.kind == "f" and (classes != np.round(classes)).any()
-    if len(classes) > max(rows / 2, _FEW_CLASSES) or (measured and len(classes) > _FEW_CLASSES):
+    mostly_distinct = len(classes) > rows / 2
+    if len(classes) > _FEW_CLASSES and (measured or mostly_distinct):
         raise InputError(
             f"{name} has {len(classes)} different values in {rows} rows, so it holds measurements "
             "or names, and not classes. Use a loss such as Squared(), or group the values."
         )
 
 
-def _columns(values: Any, name: str) -> NamedColumns:
-    """Return the columns of a table; none for anything else, such as a single row."""
+def _columns(values: Any, name: str, rows: int | None = None) -> NamedColumns:
+    """Return the columns of a table; none for anything else.
+
+    An array of one row is a table only if X has one row too. Otherwise it is a transposed vector.
+    """
     if isinstance(values, NamedColumns):
         return values
     if is_frame(values):
         return NamedColumns(zip(Table(values, name).columns, frame_columns(values), strict=True))
     with suppress(ValueError):  # Ragged lists are refused as one response.
-        if (table := np.asanyarray(values)).ndim == 2 and len(table) > 1:
+        table = np.asanyarray(values)
+        if table.ndim == 2 and (len(table) > 1 or rows == 1):
             return NamedColumns({f"y{k}": column for k, column in enumerate(table.T)})
     return NamedColumns()

@@ -60,8 +60,9 @@ def refuse_totals(table: Table, X: Matrix, numeric: Indices, y: Floats) -> None:
     largest = np.abs(above).max(axis=0)
     # Small counts and doubling doses can end in their own sum, but not in one far above them all.
     mostly_sums = summed.sum() >= max(2, np.count_nonzero(last) / 2)
-    unlabelled = mostly_sums and (summed & (np.abs(last) / 2 > largest)).any()
-    if unlabelled or ((np.abs(last) > largest).any() and _is_labelled_total(table)):
+    far_above = np.abs(last) / 2 > largest
+    by_values = mostly_sums and (summed & far_above).any()
+    if by_values or ((np.abs(last) > largest).any() and _is_labelled_total(table)):
         raise InputError(
             f"The last row of X (row {table.rows - 1}) looks like the totals of the rows above "
             "it. Drop it, as with X[:-1], or move it up if it is an observation."

@@ -29,7 +29,7 @@ def stacked_design(base: Design, count: int, *, intercept: bool) -> tuple[Design
     block, ones = base.take(np.arange(len(base.scale))), csr_array(np.ones((1, len(base.rows))))
     mostly_full = 2 * np.diff(block.values.indptr) > len(base.rows)
     centred = block.values - csr_array((block.shift * mostly_full)[:, None]) @ ones
-    design = StackedDesign(_holding(centred, base), count, intercept=intercept)
+    design = StackedDesign(_plain_design(centred, base), count, intercept=intercept)
     return design, block.shift * ~mostly_full
 
 
@@ -89,7 +89,7 @@ class StackedDesign(Design):
         return by_feature.reshape(len(vectors), -1) * self._factor
 
     def replacing(self, columns: Indices, values: Floats) -> Design:
-        explicit = _holding(self.take(np.arange(len(self.scale))).values, self)
+        explicit = _plain_design(self.take(np.arange(len(self.scale))).values, self)
         return explicit.replacing(columns, values)
 
 
@@ -108,7 +108,7 @@ class StackedBlock(Block):
         """The columns in compressed sparse rows, for methods that need their entries."""
         from scipy.sparse import csr_array
 
-        return _spread(csr_array(self.own_rows()), self.responses, self.count)
+        return _in_stacked_rows(csr_array(self.own_rows()), self.responses, self.count)
 
     @property
     def sparse(self) -> bool:
@@ -160,7 +160,7 @@ class StackedBlock(Block):
         return Block(self.features, np.zeros(self.features.shape[0]))
 
 
-def _holding(values: Matrix, like: Design) -> Design:
+def _plain_design(values: Matrix, like: Design) -> Design:
     """Return a plain design with these sparse columns, and the weights and units of another."""
     schema, y = Schema(len(like.scale)), np.zeros(len(like.rows))
     data = Dataset(values.T, y, like.weights, None, schema, finite=True)
@@ -179,7 +179,7 @@ def _with_ones(values: Matrix) -> Matrix:
     return vstack([values, csr_array(ones)], format="csr")
 
 
-def _spread(values: Matrix, responses: Indices, count: int) -> Matrix:
+def _in_stacked_rows(values: Matrix, responses: Indices, count: int) -> Matrix:
     """Move each sparse row's entries to the stacked rows of its response."""
     from scipy.sparse import csr_array
 

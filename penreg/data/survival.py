@@ -79,13 +79,11 @@ class Survival:
 
     def __getitem__(self, rows: Any) -> Survival:
         rows = rows[0] if isinstance(rows, tuple) else rows  # scikit-learn asks for [rows, ...].
-        taken = {
-            what: _take(part, rows) for what, part in self._arrays().items() if what != "strata"
-        }
+        parts = self._arrays()
+        taken = {what: _take(parts[what], rows) for what in parts if what != "strata"}
         if self.strata is not None:
-            columns = [
-                _take(column, rows) for column in label_columns(self.strata, "strata").values()
-            ]
+            strata = label_columns(self.strata, "strata").values()
+            columns = [_take(column, rows) for column in strata]
             taken["strata"] = columns if len(columns) > 1 else columns[0]
         return replace(self, **taken)
 
@@ -222,6 +220,7 @@ def _two_columns(values: Any, name: str, rows: int) -> list[Any]:
     elif isinstance(values, tuple) and all(np.shape(part) == (rows,) for part in values):
         columns = list(values)
     elif fields := getattr(getattr(values, "dtype", None), "names", None):
+        # A record array, as in scikit-survival, whose boolean field is the event.
         columns = sorted((values[field] for field in fields), key=lambda c: c.dtype.kind == "b")
     else:
         columns = list(np.transpose(values)) if np.ndim(values) == 2 else [values]
@@ -246,7 +245,7 @@ def _intervals(start: Floats, time: Floats, name: str) -> list[Floats]:
     return tied
 
 
-def round_off(distinct: Floats) -> float:
+def tie_distance(distinct: Floats) -> float:
     """Return the distance within which times are tied, given the distinct ones.
 
     The typical time is their median. With their mean, which coxph takes, a few very long times
@@ -258,8 +257,9 @@ def round_off(distinct: Floats) -> float:
 def _tied(time: Floats) -> Floats:
     """Give each run of times that differ only by round-off the earliest one's value."""
     distinct, codes = np.unique(time, return_inverse=True)
-    starts_run = np.diff(distinct, prepend=-np.inf) > round_off(distinct)
-    return distinct[starts_run][np.cumsum(starts_run)[codes] - 1]
+    starts_run = np.diff(distinct, prepend=-np.inf) > tie_distance(distinct)
+    run_of = np.cumsum(starts_run) - 1
+    return distinct[starts_run][run_of[codes]]
 
 
 def stratum_codes(y: Floats) -> Indices:
@@ -268,10 +268,10 @@ def stratum_codes(y: Floats) -> Indices:
 
 
 def on_one_clock(y: Floats) -> tuple[Indices, Indices, Indices]:
-    """Return each row's stratum's outset, its start and its time, as whole numbers.
+    """Return, for each row, when its stratum begins, its start and its time, as ranks.
 
-    On this clock the strata follow one another, so rows of different strata are never at risk
-    together.
+    Each stratum's ranks come after the last one's, so rows of different strata are never at risk
+    together, and one sweep through time serves them all.
     """
     if y.shape[1] <= START:
         outset = np.zeros(len(y), np.intp)

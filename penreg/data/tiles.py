@@ -52,12 +52,13 @@ class Tiles:
 
     def moments(self, weights: Floats) -> Moments:
         """Return the weighted moments of each column."""
-        each = self._down(_moments, _pooled, weights)
-        return Moments(each[0].weight, *map(np.concatenate, list(zip(*each, strict=True))[1:]))
+        each = self._reduce_over_rows(_moments, _pooled, weights)
+        totals, *by_column = zip(*each, strict=True)  # Every strip of columns has the same weight.
+        return Moments(totals[0], *map(np.concatenate, by_column))
 
     def correlate(self, vectors: Floats, origin: Floats) -> Floats:
         """Return (X - origin)'v for each row v of `vectors`."""
-        return np.hstack(self._down(_correlate, _total, vectors, origin))
+        return np.hstack(self._reduce_over_rows(_correlate, _total, vectors, origin))
 
     def predict(self, columns: Indices, coefs: Floats, origin: Floats, rows: Indices) -> Floats:
         """Return (X - origin) b on some rows and columns, for each row b of `coefs`."""
@@ -69,18 +70,18 @@ class Tiles:
             if len(own := rows[_inside(rows, span)] - span.start):
                 terms = [
                     dask.delayed(_predict)(tiles[j], own, at, coefs[:, on], origin[columns[on]])
-                    for j, on, at in self._across(columns)
+                    for j, on, at in self._strips_with(columns)
                 ]
                 parts.append(reduced(_total, terms))
         return np.hstack(_computed(parts))[:, places]
 
-    def fetch(self, columns: Indices, promise: Floats | None = None) -> Iterator[Floats]:
-        """Yield some columns. If that takes a pass, it also keeps those of most `promise`."""
+    def fetch(self, columns: Indices, priority: Floats | None = None) -> Iterator[Floats]:
+        """Yield some columns. If that takes a pass, it also keeps those of highest `priority`."""
         n, p = self.shape
         if any(j not in self._fetched for j in columns.tolist()):
             wanted = columns
-            if promise is not None:
-                wanted = np.append(columns, np.argsort(-promise)[: min(_ENTRIES_AHEAD // n, p)])
+            if priority is not None:
+                wanted = np.append(columns, np.argsort(-priority)[: min(_ENTRIES_AHEAD // n, p)])
             if n * len(self._fetched) > _ENTRIES_KEPT:
                 still = self._fetched.keys() & wanted.tolist()
                 self._fetched = {j: self._fetched[j].copy() for j in still}
@@ -104,7 +105,7 @@ class Tiles:
         results = [dask.delayed(function)(tile, part) for (tile,), part in pairs]
         return _computed([reduced(merge, results)])[0]
 
-    def _down(
+    def _reduce_over_rows(
         self,
         function: Callable[..., Any],
         merge: Callable[..., Any],
@@ -121,14 +122,14 @@ class Tiles:
             totals.append(reduced(merge, results))
         return _computed(totals)
 
-    def _across(self, columns: Indices) -> Iterator[tuple[int, Indices, Indices]]:
+    def _strips_with(self, columns: Indices) -> Iterator[tuple[int, Indices, Indices]]:
         """Yield each column of tiles that has some of `columns`, which those are, and where."""
         for j, span in enumerate(self._columns):
             if len(on := _inside(columns, span)):
                 yield j, on, columns[on] - span.start
 
     def _gather(self, columns: Indices) -> None:
-        across = list(self._across(columns))
+        across = list(self._strips_with(columns))
         strips = [
             dask.delayed(np.hstack)([dask.delayed(_take)(tiles[j], at) for tiles in self._tasks])
             for j, _, at in across

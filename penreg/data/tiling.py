@@ -11,7 +11,7 @@ import dask
 import numpy as np
 
 from penreg.arrays import Mask, Matrix
-from penreg.data.checks import as_matrix, is_dask, is_sparse, require_finite
+from penreg.data.checks import as_matrix, by_rows, is_dask, require_finite
 from penreg.data.condense import MOST_COLUMNS, is_tall
 from penreg.data.dataset import Dataset, read_dataset, require_aligned
 from penreg.data.distributed import ALIGN, block_vector, encode_block, in_block, read_numbers
@@ -25,7 +25,7 @@ from penreg.data.tiles import Tiles
 from penreg.errors import InputError
 from penreg.runtime.parallel import quiet_about_large_graphs
 
-_ROWS_MARKED = 64  # So many of a partition's rows show whether it has been shuffled.
+_ROWS_HASHED = 64  # So many of a partition's rows show whether it has been shuffled.
 _BYTES_PER_ROW = 80  # About ten vectors, such as y, the weights and the offset.
 
 
@@ -35,7 +35,7 @@ def read_tiled(
     """Return data whose X is `Tiles`, and any labels of the rows that are `given`."""
     if is_frame(X):
         blocks = Partitions(X)
-        heights, marks, given = _frame_vectors(blocks, schema, given, response)
+        heights, fingerprints, given = _frame_vectors(blocks, schema, given, response)
     else:
         X = X[:, None] if X.ndim == 1 else X
         X = X.copy().compute_chunk_sizes() if np.isnan(X.shape[0]) else X
@@ -47,11 +47,11 @@ def read_tiled(
     if not (rows := sum(heights)):
         raise InputError("X has no rows.")
     usual = {what: given.pop(what) for what in ("y", "weights", "offset")}
-    stand_in = np.zeros((rows, 1))
+    stand_in = np.zeros((rows, 1))  # For X, so that the vectors are checked as in memory.
     data, labels = read_dataset(stand_in, **usual, labels=given, response=response, caller=None)
     if is_frame(X):
         kept = (data.weights[start:stop] > 0 for start, stop in spans(heights))
-        parts = enumerate(zip(blocks.tasks, marks, kept, strict=True))
+        parts = enumerate(zip(blocks.tasks, fingerprints, kept, strict=True))
         tasks = [[dask.delayed(partial(_frame_tile, i, schema))(*part)] for i, part in parts]
         widths = [schema.size]
     tall = schema.size <= MOST_COLUMNS and is_tall(data.count, schema.size)
@@ -92,40 +92,36 @@ def _array_tile(names: Sequence[str], index: int, X: Any) -> Matrix:
     with in_block(index):
         matrix = as_matrix(X)
         require_finite(matrix, names)
-    return _by_rows(matrix)
+    return by_rows(matrix)
 
 
-def _frame_tile(index: int, schema: Schema, X: Any, mark: bytes, kept: Mask) -> Matrix:
-    if _mark(X) != mark:
+def _frame_tile(index: int, schema: Schema, X: Any, fingerprint: bytes, kept: Mask) -> Matrix:
+    if _fingerprint(X) != fingerprint:
         raise InputError(
             f"Partition {index} of X has other rows, or another order, each time that it is "
             "computed, as after a shuffle or a merge. Call X.persist(), or write X to disk, first."
         )
     with in_block(index):
-        return _by_rows(encode_block(schema, X, kept))
+        return by_rows(encode_block(schema, X, kept))
 
 
-def _by_rows(matrix: Matrix) -> Matrix:
-    return matrix.tocsr() if is_sparse(matrix) else matrix
-
-
-def _mark(X: Any) -> bytes:
+def _fingerprint(X: Any) -> bytes:
     """Return a fingerprint of a partition's rows and their order."""
     from pandas.util import hash_pandas_object
 
-    some = X.iloc[:: max(len(X) // _ROWS_MARKED, 1)]
+    some = X.iloc[:: max(len(X) // _ROWS_HASHED, 1)]
     return bytes(np.append(hash_pandas_object(some).to_numpy(), np.uint64(len(X))))
 
 
 def _frame_vectors(
     blocks: Partitions, schema: Schema, given: dict[str, Any], response: Response
 ) -> tuple[Sequence[int], Sequence[bytes], dict[str, Any]]:
-    """Return each partition's length and mark, and the vectors in memory, from one pass."""
+    """Return each partition's length and fingerprint, and the vectors in memory, from one pass."""
     import pandas as pd
 
-    tied = {what: v for what, v in given.items() if isinstance(v, str) or has_index(v)}
-    parts = {what: blocks.beside(values, what) for what, values in tied.items()}
-    summable = "y" in tied and response not in ("labels", "classes")
+    indexed = {what: v for what, v in given.items() if isinstance(v, str) or has_index(v)}
+    parts = {what: blocks.beside(values, what) for what, values in indexed.items()}
+    summable = "y" in indexed and response not in ("labels", "classes")
     tasks = [
         dask.delayed(_block_vectors)(
             index,
@@ -136,11 +132,11 @@ def _frame_vectors(
         for index, task in enumerate(blocks.tasks)
     ]
     with quiet_about_large_graphs():
-        heights, marks, vectors = zip(*dask.compute(*tasks), strict=True)
+        heights, fingerprints, vectors = zip(*dask.compute(*tasks), strict=True)
     _require_room(sum(heights))
     if filled := [own for own, height in zip(vectors, heights, strict=True) if height]:
-        given = given | {what: pd.concat([own[what] for own in filled]) for what in tied}
-    return heights, marks, given
+        given = given | {what: pd.concat([own[what] for own in filled]) for what in indexed}
+    return heights, fingerprints, given
 
 
 def _block_vectors(
@@ -148,7 +144,7 @@ def _block_vectors(
 ) -> tuple[int, bytes, dict[str, Any]]:
     """Check and return a partition's vectors. The `last` one is checked for a row of totals."""
     if len(X) == 0:
-        return 0, _mark(X), {}
+        return 0, _fingerprint(X), {}
     with in_block(index):
         require_aligned({"X": X, **vectors}, ALIGN)
         table = Table(X)
@@ -157,4 +153,4 @@ def _block_vectors(
         if last and kept[-1]:
             y = block_vector(X, vectors["y"], "y", read_numbers).values
             refuse_totals(table, encode_block(last, X, kept), last.numeric, y)
-    return len(X), _mark(X), {what: values.copy() for what, values in vectors.items()}
+    return len(X), _fingerprint(X), {what: values.copy() for what, values in vectors.items()}

@@ -25,7 +25,7 @@ def new_levels(
 ) -> list[Any]:
     """Return the values in `rows`, which are not among `levels`, or refuse them."""
     new = [column.values[code] for code in np.unique(column.codes[rows])]
-    _refuse_slips(column, new, levels)
+    _refuse_typos(column, new, levels)
     if not column.categorical:
         refuse_missing_text(column, new)
     if not allowed:
@@ -47,7 +47,7 @@ def warn_of_new_levels(found: Mapping[str, list[Any]], unseen: Unseen) -> None:
     warnings.warn(message, stacklevel=depth_of_user())
 
 
-def _refuse_slips(column: Coded, new: list[Any], levels: tuple[Any, ...]) -> None:
+def _refuse_typos(column: Coded, new: list[Any], levels: tuple[Any, ...]) -> None:
     """Refuse a value that is a known level spelled another way, or is of another type."""
     spelled = {plain_spelling(str(level)): level for level in levels}
     textual = {isinstance(level, str) for level in levels}

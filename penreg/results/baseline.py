@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from penreg.arrays import Floats, Indices
-from penreg.data.survival import TIME, Strata, round_off, stratum_codes
+from penreg.data.survival import TIME, Strata, stratum_codes, tie_distance
 from penreg.problem import Problem
 from penreg.solution import Solution
 from penreg.terms.cox import Cox
@@ -85,7 +85,7 @@ class Baseline:
     def log_cumulative(self, strata: Indices, times: Floats) -> Floats:
         """Return the log of the cumulative hazard, strata x times. It is level between events."""
         distinct, places = np.unique(strata, return_inverse=True)
-        reached = times + round_off(np.unique(self.times))
+        reached = times + tie_distance(np.unique(self.times))
         table = [
             np.append(-np.inf, logs)[np.searchsorted(jumps, reached, side="right")]
             for jumps, logs in map(self.curve, distinct)

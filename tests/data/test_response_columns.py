@@ -1,5 +1,6 @@
 """`y` as the labels of a frame's columns."""
 
+import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -52,3 +53,22 @@ def test_a_list_of_columns_is_several_responses_and_not_counts_of_successes():
 def test_a_value_for_each_row_is_not_a_list_of_columns():
     frame = pd.DataFrame({0: [0.0, 1, 0, 1], 1: [1.0, 0, 0, 1]})
     assert_allclose(pr.Model(pr.Squared()).fit(frame, [0, 1, 0, 1]).coef, [1, 0], atol=1e-12)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3])
+def test_few_rows_take_an_offset_for_each_response(rows):
+    """One row is still a table, and two names are not the values of two rows."""
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 6)), columns=list("abuvst"))
+    fit = pr.Model(pr.Squared(), pr.L1()).fit(frame, ["u", "v"], lam=0.01, offset=["s", "t"])
+    new = frame[:rows]
+    offset = new[["s", "t"]].to_numpy()
+    expected = new[["a", "b"]].to_numpy() @ fit.coef + fit.intercept + offset
+    assert_allclose(fit.predict(new, offset=offset), expected)
+    assert_allclose(fit.predict(new, offset=["s", "t"]), expected)
+
+
+def test_a_dask_block_of_one_row_has_several_responses():
+    X, y, offset = np.random.default_rng(0).normal(size=(3, 41, 2))
+    model = pr.Model(pr.Squared(), pr.L1())
+    lazy = model.fit(da.from_array(X, chunks=(20, 2)), y, lam=0.01, offset=offset)
+    assert_allclose(lazy.coef, model.fit(X, y, lam=0.01, offset=offset).coef, atol=1e-10)
