@@ -154,4 +154,4 @@ def _solve(problem: Problem, responses: Floats, lam: float) -> tuple[Indices, Fl
     scores = block.correlate(residuals * weights) - 2 * ridge * coefs
     excess = np.where(coefs == 0, np.abs(scores) - l1, np.abs(scores - l1 * np.sign(coefs)))
     allowed = _SHARE_OF_TOL * problem.spec.tol * problem.gradient_units[columns]
-    return columns, coefs, (excess <= allowed).all(axis=1)
+    return columns, coefs, (excess - allowed).max(axis=1) <= 0
