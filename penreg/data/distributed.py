@@ -42,14 +42,13 @@ def describe(X: Any, given: dict[str, Any], drop_first: bool) -> tuple[Any, Sche
     """Return X, its features, and what is `given` with a column's name in place of y's label.
 
     `given` has y, weights, offset, folds and groups: Dask or in-memory vectors, or column names.
-    Columns that y lists as several responses are taken out of X.
+    Columns that y or the offset lists, for several responses, are taken out of X.
     """
-    y = given["y"]
-    if is_frame(X) and isinstance(y, list | tuple) and len(y) < len(X.columns):
-        listed = listed_columns(Table(X._meta), y, "y")
-        if labels := [Partitions(X).column(name, "y").name for name in listed]:
-            X, y = X.drop(columns=labels), X[labels]
-    given = given | {"y": _response(X, y)}
+    listed = {what: labels for what in ("y", "offset") if (labels := _listed(X, given[what], what))}
+    if listed:
+        given = given | {what: X[labels] for what, labels in listed.items()}
+        X = X.drop(columns=list(set().union(*listed.values())))
+    given = given | {"y": _response(X, given["y"])}
     if is_frame(X):
         return X, _read_schema(Partitions(X), given, drop_first), given
     if X.ndim not in (1, 2):
@@ -106,9 +105,12 @@ def predict_lazily(
     import dask.array as da
 
     blocks = Partitions(X)
-    offsets = (
-        [offset] * len(blocks.tasks) if isinstance(offset, str) else blocks.beside(offset, "offset")
-    )
+    if labels := _listed(X, offset, "offset"):
+        offset = X[labels]
+    if isinstance(offset, str):
+        offsets = [offset] * len(blocks.tasks)
+    else:
+        offsets = blocks.beside(offset, "offset")
     sizes = [np.nan] * len(offsets) if is_frame(X) else blocks.sizes
     parts = enumerate(zip(blocks.tasks, offsets, sizes, strict=True))
     apply = dask.delayed(_predict_block)
@@ -118,6 +120,14 @@ def predict_lazily(
             for index, (x, o, size) in parts
         ]
     )
+
+
+def _listed(X: Any, values: Any, what: str) -> list[Any]:
+    """Return the labels of the columns of X that an argument lists; none if it is data itself."""
+    if not (is_frame(X) and isinstance(values, list | tuple) and len(values) < len(X.columns)):
+        return []
+    names = listed_columns(Table(X._meta), values, what)
+    return [Partitions(X).column(name, what).name for name in names]
 
 
 def _fold_labels(blocks: Partitions, given: dict[str, Any], seed: int) -> np.ndarray:

@@ -59,7 +59,7 @@ def test_a_value_for_each_row_is_not_a_list_of_columns():
 def test_few_rows_take_an_offset_for_each_response(rows):
     """One row is still a table, and two names are not the values of two rows."""
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 6)), columns=list("abuvst"))
-    fit = pr.Model(pr.Squared(), pr.L1()).fit(frame, ["u", "v"], lam=0.01, offset=["s", "t"])
+    fit = LASSO.fit(frame, ["u", "v"], lam=0.01, offset=["s", "t"])
     new = frame[:rows]
     offset = new[["s", "t"]].to_numpy()
     expected = new[["a", "b"]].to_numpy() @ fit.coef + fit.intercept + offset
@@ -72,3 +72,12 @@ def test_a_dask_block_of_one_row_has_several_responses():
     model = pr.Model(pr.Squared(), pr.L1())
     lazy = model.fit(da.from_array(X, chunks=(20, 2)), y, lam=0.01, offset=offset)
     assert_allclose(lazy.coef, model.fit(X, y, lam=0.01, offset=offset).coef, atol=1e-10)
+
+
+@pytest.mark.parametrize("loss", [pr.Squared(), pr.Huber(100)], ids=["one pass", "many"])
+def test_a_dask_frame_has_the_offsets_that_are_listed(loss):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(41, 6)), columns=list("abuvst"))
+    lazy, offset = dd.from_pandas(frame, chunksize=20), ["s", "t"]
+    expected = LASSO.fit(frame, ["u", "v"], lam=0.01, offset=offset).predict(frame, offset=offset)
+    fit = pr.Model(loss, pr.L1()).fit(lazy, ["u", "v"], lam=0.01, offset=offset)
+    assert_allclose(fit.predict(lazy, offset=offset).compute(), expected, atol=1e-6)
