@@ -206,11 +206,20 @@ class AugmentedLagrangian(Method):
 
 def _require_feasible(working: WorkingSet) -> None:
     """Refuse linear constraints that no coefficients on these columns meet."""
-    problem, columns = working.problem, working.columns
-    if problem.origin_is_feasible:
+    if working.problem.origin_is_feasible:
         return
+    if not len(working) or _contradictory(working):
+        raise InfeasibleError(
+            "The problem is infeasible: no coefficients satisfy all the constraints. Loosen or "
+            "remove one."
+        )
+
+
+def _contradictory(working: WorkingSet) -> bool:
+    """Return whether the linear constraints and the bounds on these columns exclude each other."""
     from scipy.optimize import Bounds, LinearConstraint, milp
 
+    problem, columns = working.problem, working.columns
     A, lower, upper = problem.linear
     units = problem.loss_unit / problem.gradient_units[columns]
     A = A[:, columns].toarray() * units
@@ -218,11 +227,7 @@ def _require_feasible(working: WorkingSet) -> None:
     sizes[sizes == 0] = 1.0
     rows = LinearConstraint(A / sizes[:, None], lower / sizes, upper / sizes)
     box = Bounds(working.lower / units, working.upper / units)
-    if not len(columns) or milp(0 * units, constraints=rows, bounds=box).status == _INFEASIBLE:
-        raise InfeasibleError(
-            "The problem is infeasible: no coefficients satisfy all the constraints. Loosen or "
-            "remove one."
-        )
+    return milp(0 * units, constraints=rows, bounds=box).status == _INFEASIBLE
 
 
 def _point(working: WorkingSet, h: Regularizer, rows: Rows, state: State, lam: float) -> Iterates:
