@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _AGREEMENT = 1e-7
 _NUDGE = 1e-2  # Far enough to show a wrong slope, and near enough that curvature can't hide it.
 _PROX_LENGTHS = 0.03, 1.0, 30.0  # A prox may be right on one piece of its penalty only.
+_MODERATE = 100.0  # A loss near its fit is seldom over this many times the square of the largest y.
 _MOST_LABELS = 10  # A y with more values than this is no set of labels.
 # A loss has no lower bound if from the first of these multiples of the largest y to the second, its
 # fall grows by the factor below. A line's grows by 30, and a bounded loss's hardly at all. Any
@@ -65,9 +66,9 @@ def check_loss(loss: Loss, y: Floats) -> Written:
 
 def check_rows_apart(loss: Loss, y: Floats, written: Written) -> None:
     """Refuse a row-wise loss if changing some rows' eta or y changes the others' entries."""
-    rows, eta = np.arange(len(y)), _near_fit(loss, y)
+    rows, (eta, before) = np.arange(len(y)), _moderate_sample(loss, y, written)
     halves = [rows % 2 == 0, rows % 4 < 2, rows % 3 == 0, rows < len(y) / 2]
-    before, move = sampled(*written, eta)[0], (float(np.std(y)) or 1.0) * np.cos(rows)
+    move = (float(np.std(y)) or 1.0) * np.cos(rows)
     for changed in (*halves, *np.logical_not(halves)):
         if _leaks(before, sampled(*written, eta + changed * move)[0], changed):
             raise TermError(
@@ -80,13 +81,13 @@ def check_rows_apart(loss: Loss, y: Floats, written: Written) -> None:
 
 def check_responses_apart(loss: Loss, y: Floats, written: Written) -> None:
     """Refuse a row-wise loss if changing some rows' y changes the others' entries."""
-    eta, changed = _near_fit(loss, y), np.arange(len(y)) % 2 == 0
+    (eta, before), changed = _moderate_sample(loss, y, written), np.arange(len(y)) % 2 == 0
     # The other y has the same values, in other numbers, so that labels keep their coding.
     if len(np.unique(y)) <= _MOST_LABELS:
         changed[np.unique(y, return_index=True)[1]] = False
     with suppress(EvaluationError):
         other = check_loss(loss, np.where(changed, y.min(), y))
-        if _leaks(sampled(*written, eta)[0], sampled(*other, eta)[0], changed):
+        if _leaks(before, sampled(*other, eta)[0], changed):
             raise TermError(
                 f"In {loss!r}, a row's entry depends on other rows' y, so weights and folds would "
                 "be wrong. Work out a mean or a scale beforehand, or from a parameter named data, "
@@ -136,6 +137,20 @@ def require_bounded_rows(loss: Loss, y: Floats) -> None:
 def _near_fit(loss: Loss, y: Floats) -> Floats:
     spread = min(float(np.std(y)) or 1.0, 1.0)
     return loss.linked(y) + np.random.default_rng(0).normal(0.0, spread, len(y))
+
+
+def _moderate_sample(loss: Loss, y: Floats, written: Written) -> tuple[Floats, Floats]:
+    """Return an eta and the loss's entries there, which are not so large as to hide a leak.
+
+    Near the fit they can be, if the loss has exp(eta) but does not declare its link.
+    """
+    eta = _near_fit(loss, y)
+    entries = sampled(*written, eta)[0]
+    sizes = np.abs(entries[np.isfinite(entries)])
+    if len(sizes) and sizes.max() <= _MODERATE * (1 + np.abs(y).max()) ** 2:
+        return eta, entries
+    eta = eta / np.abs(eta).max()
+    return eta, sampled(*written, eta)[0]
 
 
 def _leaks(before: Floats, after: Floats, changed: Mask) -> bool:

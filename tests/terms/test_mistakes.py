@@ -101,3 +101,12 @@ def test_a_back_end_is_believed_that_a_term_is_unbounded_only_if_it_may_be(
     model = pr.Model(pr.Squared(), pr.CustomPenalty(penalty), constraints=[ball])
     with pytest.raises(pr.ConvergenceError if bounded else pr.UnboundedError):
         model.fit(X, Y, lam=0.1)
+
+
+@pytest.mark.parametrize("level", [3, 40, 300, 5000])
+def test_an_inner_product_is_found_however_large_the_counts(level):
+    rng = np.random.default_rng(0)
+    X, counts = rng.normal(size=(30, 2)), rng.poisson(level, 30)
+    slip = pr.CustomLoss(lambda y, eta: cp.exp(eta) - y * eta)
+    with pytest.raises(pr.InputError, match=r"use cp\.multiply"):
+        pr.Model(slip, pr.L1()).fit(X, counts, lam=0.1)
