@@ -73,11 +73,8 @@ class Compiled:
         if not source.convex:
             raise refusal
         held = ~source.movable
-        lower, upper = (
-            np.where(held, source.origin, edge) for edge in (source.lower, source.upper)
-        )
         written = Formulation(
-            replace(source, lower=lower, upper=upper),
+            source.holding(held, source.origin),
             np.arange(len(held)),
             form,
             Units.natural(source),

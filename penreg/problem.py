@@ -38,6 +38,9 @@ from penreg.terms.unscaling import unscaled
 
 #: The default tol. A looser one is no reason for zeros and ties to be less exact.
 USUAL_TOL = 1e-7
+_ROUND_OFF = 1e-14  # In the null model's loss, as a share of it.
+_TINY = 1e-300  # Keeps a curvature that has underflowed from dividing by 0.
+_PERIOD = 1_000_003  # A prime. Phases are taken modulo it, as the cosine of a huge number is slow.
 
 
 @dataclass(frozen=True)
@@ -83,11 +86,9 @@ class Specification(Stored):
     def condensable(self) -> bool:
         """Whether the data's means and cross-products determine the fit."""
         limited = [term.penalty for term in self.constraints if isinstance(term, Budget)]
-        parts = [
-            part for term in (self.penalty, self.fixed, *limited) if term for part in term.parts
-        ]
+        penalties = filter(None, (self.penalty, self.fixed, *limited))
+        terms = [*(part.term for each in penalties for part in each.parts), *self.constraints]
         built_in = not any(is_users(loss, "expression") for _, loss in self.loss.parts)
-        terms = *(part.term for part in parts), *self.constraints
         return bool(self.loss.quadratic) and built_in and not any(t.needs_rows for t in terms)
 
 
@@ -147,10 +148,25 @@ class Problem:
         )
         terms = spec.penalty, spec.fixed, spec.constraints
         penalty, fixed, placed, schema = place_terms(loss, *terms, context, design, centred=centred)
-        limits = placed.lower, placed.upper, placed.boxes, placed.budgets, placed.general
-        readings = *of_loss, *penalty.readings, *fixed.readings, *placed.readings
-        on_rows = design, y, offset, level, loss, stated_loss
-        return cls(spec, schema, *on_rows, penalty, fixed, *limits, readings, placed.reports)
+        return cls(
+            spec=spec,
+            schema=schema,
+            design=design,
+            y=y,
+            offset=offset,
+            level=level,
+            loss=loss,
+            stated_loss=stated_loss,
+            penalty=penalty,
+            fixed=fixed,
+            lower=placed.lower,
+            upper=placed.upper,
+            boxes=placed.boxes,
+            budgets=placed.budgets,
+            general=placed.general,
+            readings=(*of_loss, *penalty.readings, *fixed.readings, *placed.readings),
+            reports=placed.reports,
+        )
 
     @property
     def rows(self) -> Indices:
@@ -181,12 +197,12 @@ class Problem:
 
     @property
     def has_mixed_groups(self) -> bool:
-        """Whether a fixed group's hold on a penalized zero depends on unpenalized members."""
+        """Whether a group of the fixed penalty has both penalized and unpenalized columns."""
         fixed, shrunk = self.fixed.shrinkage, self.penalty.support
         if fixed.groups is None:
             return False
-        mates = fixed.group_sums((self.movable & ~shrunk).astype(float))
-        return bool((shrunk & (fixed.groups >= 0) & (mates > 0)).any())
+        unshrunk_in_group = fixed.group_sums((self.movable & ~shrunk).astype(float))
+        return bool((shrunk & (fixed.groups >= 0) & (unshrunk_in_group > 0)).any())
 
     @cached_property
     def linear_rows(self) -> dict[int, tuple[Matrix, Floats, Floats]]:
@@ -263,14 +279,16 @@ class Problem:
         if not np.isfinite(null):  # With no intercept, eta = 0 may be outside a custom domain.
             return abs(self.saturated_loss) or 1.0
         above = null - self.saturated_loss
-        return above if above > 1e-14 * abs(null) else abs(null) or 1.0
+        if above > _ROUND_OFF * abs(null):
+            return above
+        return abs(null) or 1.0
 
     @cached_property
     def eta_unit(self) -> float:
         """A typical change in the linear predictor."""
         if self.loss.likelihood and self.loss.smooth:  # Large counts pin eta down closely.
             curvature = float(self.loss.curvature(self.y, self.offset) @ self.weights)
-            return min(1.0, np.sqrt(2 * self.loss_unit / (curvature + 1e-300)))
+            return min(1.0, np.sqrt(2 * self.loss_unit / (curvature + _TINY)))
         if not (self.loss.of_residual or self.loss.in_y_units):
             return 1.0
         return float(np.abs(self.y - self.offset) @ self.weights) or 1.0
@@ -286,8 +304,8 @@ class Problem:
         """A lambda at which the penalty of a dense fit of typical size is about the null loss."""
         columns = np.flatnonzero(self.penalty.support & (self.design.norms > 0))
         size = self.eta_unit * np.sqrt(min(len(self.y), len(columns))) / max(len(columns), 1)
-        # Uneven, so that differences are not 0. The cosine of a huge number is slow.
-        uneven = 1 + np.cos(np.arange(len(columns)) ** 2 % 1_000_003) / 2
+        phases = np.arange(len(columns)) ** 2 % _PERIOD
+        uneven = 1 + np.cos(phases) / 2  # So that a penalty on differences is not 0.
         typical = size * uneven / self.design.norms[columns]
         value = abs(float(self.penalty.value(columns, typical[None])[0]))
         return self.loss_unit / value if 0 < value < np.inf else 1.0
@@ -407,9 +425,12 @@ class Problem:
 
     def pinned(self) -> Problem:
         """Return the limit as lambda grows: each shrunk coefficient held as near 0 as allowed."""
-        held = self.penalty.support
-        lower, upper = (np.where(held, self.origin, edge) for edge in (self.lower, self.upper))
-        return replace(self, penalty=self.penalty.dropped(), lower=lower, upper=upper)
+        return self.unpenalized().holding(self.penalty.support, self.origin)
+
+    def holding(self, held: Mask, coef: Floats | float) -> Problem:
+        """Return the problem with some coefficients held at their values in `coef`."""
+        lower, upper = (np.where(held, coef, edge) for edge in (self.lower, self.upper))
+        return replace(self, lower=lower, upper=upper)
 
     def unpenalized(self) -> Problem:
         """Return the problem at lambda = 0, with nothing to choose among its solutions."""

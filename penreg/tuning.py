@@ -14,7 +14,7 @@ from penreg.fitting.cv import cross_validate_each
 from penreg.fitting.grid import Grid
 from penreg.fitting.intake import needs_only_cross_products, read_folds, require_suited
 from penreg.fitting.relax import as_relaxation
-from penreg.fitting.trials import Candidate, blaming
+from penreg.fitting.trials import Candidate, labelling_errors
 from penreg.model import Form, Model
 from penreg.problem import Specification
 from penreg.results.tuning import Tuning, combinations_of, describe
@@ -144,7 +144,7 @@ def _require_takes(build: Any, params: dict[str, Any]) -> None:
 
 def _candidate(build: Callable[..., Model], params: dict[str, Any]) -> Candidate:
     label = describe(params)
-    with blaming(label):
+    with labelling_errors(label):
         model = build(**params)
         require_type(model, Model, "What build returns", "a Model, such as Model(Squared(), L1())")
         if model.penalty is None:

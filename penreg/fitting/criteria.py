@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from penreg.arrays import Floats
+from penreg.arrays import Floats, Mask
 from penreg.data.checks import as_number
 from penreg.data.dataset import Dataset
 from penreg.data.survival import EVENT
@@ -84,29 +84,38 @@ def select(
     tracer, n = Tracer(spec, data, relax=relax), data.count
     problem = tracer.problem
     count = len(data.responses) or 1
-    criterion = criterion.settled(n, int(problem.movable[: problem.stated_size].sum()) // count)
+    features = int(problem.movable[: problem.stated_size].sum()) // count
+    criterion = criterion.settled(n, features)
     misfit = _misfit(problem, criterion.sigma, count)
     require_freedom(problem)
     solution, budgets = tracer.solve_to_choose(grid)
     fits = tracer.refit(solution, may_end=grid.automatic, partly=True)
-    path, df = tracer.as_path(solution, budgets, fits, grid.form), Freedom(problem, fits).along()
+    path = tracer.as_path(solution, budgets, fits, grid.form)
+    df = Freedom(problem, fits).along()
     deviances = _sample_size(problem, data) * misfit(_by_response(problem, fits, count))
     price, family = criterion.complexity(df, problem, n), dispersed_family(problem.loss)
     if family or (criterion.sigma is None and not problem.loss.likelihood):
-        # An estimated scale falls to 0 as a fit nears interpolation, and its logarithm with it.
-        # A zero is fitted by any small mean, so a family interpolates once it meets the rest.
-        informative = max(int(np.count_nonzero(problem.y)) // count, 2) if family else n
-        most = informative / 2
-        price[df * _largest_share(fits, count) > most] = np.inf
-        if np.isinf(price).all():
-            raise InputError(
-                f"Every fit has more than n / 2 = {most:g} degrees of freedom, which leaves too "
-                "few to estimate the errors' scale. Penalize more, or use cv."
-            )
+        price[_near_interpolation(problem, fits, df, n, count)] = np.inf
     if family:
         deviances /= dispersions(family, problem, fits, deviances, price, df)
     values = deviances.sum(axis=1) + price
     return Selection(path, criterion.name, values, df, *best_of(tracer, path, values))
+
+
+def _near_interpolation(problem: Problem, fits: Solution, df: Floats, n: int, count: int) -> Mask:
+    """Tell which fits have df > n / 2 for some response, and refuse a path that has no others.
+
+    An estimated scale falls to 0 as a fit nears interpolation, and its logarithm with it.
+    """
+    if dispersed_family(problem.loss):  # Any small mean fits a zero, so only the rest count.
+        n = max(int(np.count_nonzero(problem.y)) // count, 2)
+    beyond = df * _largest_share(fits, count) > n / 2
+    if beyond.all():
+        raise InputError(
+            f"Every fit has more than n / 2 = {n / 2:g} degrees of freedom, which leaves too "
+            "few to estimate the errors' scale. Penalize more, or use cv."
+        )
+    return beyond
 
 
 def _by_response(problem: Problem, fits: Solution, count: int) -> Floats:

@@ -44,7 +44,8 @@ class Curve:
         """Tell whether the error is least at the end, and fell clearly over the last tenth."""
         if errors.shape[1] == 1:
             return False
-        mean, earlier = self.mean(errors), -1 - max(errors.shape[1] // 10, 1)
-        fall = (errors[:, earlier] - errors[:, -1])[:, None]
-        clear = np.fmax(self.standard_error(fall)[0], _CLEAR_FALL * abs(mean[-1]))
-        return bool(mean[-1] <= np.fmin.reduce(mean) and self.mean(fall)[0] > clear)
+        mean, tenth = self.mean(errors), max(errors.shape[1] // 10, 1)
+        least_at_end = mean[-1] <= np.fmin.reduce(mean)
+        falls = errors[:, [-1 - tenth]] - errors[:, [-1]]  # One for each fold.
+        clear = np.fmax(self.standard_error(falls)[0], _CLEAR_FALL * abs(mean[-1]))
+        return bool(least_at_end and self.mean(falls)[0] > clear)

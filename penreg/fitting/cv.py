@@ -69,16 +69,13 @@ def cross_validate_each(
     for start in range(0, len(candidates), _MODELS_AT_ONCE):
         started = time.perf_counter()
         some = candidates[start : start + _MODELS_AT_ONCE]
-        runs = [_Run(candidate, folds, grid, scoring, relax, shared) for candidate in some[:1]]
-        shared = runs[0].metric if runs[0].metric.is_loss else None
-        runs += [_Run(candidate, folds, grid, scoring, relax, shared) for candidate in some[1:]]
-        runs[0].begin()
+        first = _Run(some[0], folds, grid, scoring, relax, shared)
+        shared = first.metric if first.metric.is_loss else None
+        runs = [first, *(_Run(other, folds, grid, scoring, relax, shared) for other in some[1:])]
+        first.begin()
         jobs, threads = n_jobs, all(run.tracer.threads for run in runs)
         if threads:  # Threads start cheaply, so a rough time will do, and no fold need wait.
-            seconds = time.perf_counter() - started
-            n, p = runs[0].tracer.problem.design.shape
-            in_python = p > n and seconds < _SHORT_WIDE_PATH
-            jobs = choose_jobs(n_jobs, 0 if in_python else len(folds.sizes) * seconds, threads=True)
+            jobs = _thread_count(n_jobs, first.tracer, folds, time.perf_counter() - started)
         local_jobs = jobs if jobs and threads and len(runs) > 2 else 1
         run_tasks(_Run.begin, runs[1:], n_jobs=local_jobs, threads=True, local=True)
 
@@ -90,6 +87,13 @@ def cross_validate_each(
                 run.record(by_fold)
         results += [run.result() for run in runs]
     return results
+
+
+def _thread_count(n_jobs: int | None, tracer: Tracer, folds: Folds, seconds: float) -> int:
+    """Return how many threads the folds repay, if one path on all the data takes `seconds`."""
+    n, p = tracer.problem.design.shape
+    holds_gil = p > n and seconds < _SHORT_WIDE_PATH
+    return choose_jobs(n_jobs, 0 if holds_gil else len(folds.sizes) * seconds, threads=True)
 
 
 class _Points(NamedTuple):
@@ -119,7 +123,7 @@ class _Run:
         self._segment: _Segment | None = None
         extensible = grid.automatic and grid.min_ratio is None and grid.points > 2
         self._extensions_left = _MOST_EXTENSIONS * extensible
-        with candidate.blamed():
+        with candidate.labelling_errors():
             self.tracer = Tracer(candidate.spec, folds.whole, relax=relax)
             # What the loss learned from all the data scores every fold.
             self.metric = shared or choose_metric(
@@ -130,7 +134,7 @@ class _Run:
 
     def begin(self) -> None:
         """Solve on the grid that was asked for."""
-        with self._candidate.blamed():
+        with self._candidate.labelling_errors():
             solution, budgets = self.tracer.solve_to_choose(self._grid)
             fits = self.tracer.refit(solution, may_end=self._grid.automatic, partly=True)
         self.unscored = _Points(solution, budgets, fits)
@@ -147,17 +151,21 @@ class _Run:
         """Return what each fold is to fit and score next."""
         assert self.unscored is not None
         solution, budgets, fits = self.unscored
-        lams = solution.lams[: len(fits)]
-        targets = Grid(lams=lams) if budgets is None else Grid(budgets=budgets[: len(fits)])
-        targets = targets if self._grid.automatic else self._grid
+        if not self._grid.automatic:
+            targets = self._grid
+        elif budgets is None:
+            targets = Grid(lams=solution.lams[: len(fits)])
+        else:
+            targets = Grid(budgets=budgets[: len(fits)])
         shares_gram = worth_one_gram(self._folds, self.tracer.problem, solution)
         return Trial(self._candidate, targets, self.metric, self._relax, shares_gram)
 
     def record(self, scores: Sequence[FoldScores]) -> None:
         """Take the folds' scores, and solve a decade further if the error still falls."""
         assert self.unscored is not None
-        new = _Segment(*self.unscored, *map(np.array, zip(*scores, strict=True)))
-        with self._candidate.blamed():
+        errors, solved, partial = map(np.array, zip(*scores, strict=True))
+        new = _Segment(*self.unscored, errors, solved, partial)
+        with self._candidate.labelling_errors():
             if self._segment is None:
                 self._segment, self._kept = new, _folds_with_fits(new.solved, self._candidate.spec)
                 self._curve = self._curve.keeping(self._kept)
@@ -182,7 +190,7 @@ class _Run:
         """Apply both rules of choice."""
         segment, robust = self._segment, self.tracer.problem.stated_loss.robust
         assert segment is not None
-        with self._candidate.blamed():
+        with self._candidate.labelling_errors():
             path = self.tracer.as_path(
                 segment.solution, segment.budgets, segment.fits, self._grid.form
             )
@@ -191,7 +199,8 @@ class _Run:
             if outside.all():
                 raise InputError(f"At every point of the grid, {OUTSIDE_DOMAIN}")
             cv = _choose(self.tracer, path, errors, self._curve, self.metric, paired=robust)
-        if outside[max(cv.index_min - 1, 0) : cv.index_min + 2].any():
+        beside_best = slice(max(cv.index_min - 1, 0), cv.index_min + 2)
+        if outside[beside_best].any():
             cause = f"At {outside.sum()} of {len(outside)} points, {OUTSIDE_DOMAIN}"
             warnings.warn(f"cv may have missed the best fit. {cause}", stacklevel=depth_of_user())
         return replace(

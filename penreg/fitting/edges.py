@@ -7,7 +7,7 @@ import numpy as np
 from penreg.arrays import Floats, Indices
 from penreg.errors import ConvergenceError
 from penreg.fitting.grid import Grid
-from penreg.fitting.relax import at_rest
+from penreg.fitting.relax import unselected
 from penreg.fitting.tracer import Tracer
 from penreg.results.origin import origin_of
 from penreg.results.path import Path, most_penalized_first
@@ -17,7 +17,10 @@ _SAME = 1e-6
 
 
 def best_of(tracer: Tracer, path: Path, values: Floats) -> tuple[int, bool, bool]:
-    """Return the first point of least value, and whether it ends those scored, and the path."""
+    """Return the most penalized point of least value, and two facts about it.
+
+    Is it the first or the last point that was scored? If so, does the whole path end there?
+    """
     order = most_penalized_first(path)
     index = int(order[np.argmin(values[order])])
     considered = order[np.isfinite(values[order])]
@@ -53,7 +56,7 @@ def _is_unpenalized(tracer: Tracer, path: Path, point: int) -> bool:
     refits_all = origin_of(path).relax == 1 and path.nonzeros[point] == movable.sum()
     if refits_all:
         coef = np.resize(path[point].scaled_coef, len(problem.movable))  # Any intercepts are free.
-        refits_all = not (at_rest(problem, coef) & problem.movable).any()
+        refits_all = not (unselected(problem, coef) & problem.movable).any()
     if path.lams[point] == 0 or refits_all:
         # With q < 1, a budget that stops short of the unpenalized fit's may have lambda 0 too.
         return bool(refits_all or problem.convex or path.form == "penalized")

@@ -22,7 +22,8 @@ _COLUMNS_PER_ROW, _FEW_COLUMNS = 2, 500
 _MOST_ENTRIES = 1 << 24  # In X or its Gram matrix, of which each fold then has a copy.
 _LEAST_WORK = 2_000_000  # Multiply-adds. A smaller Gram matrix is formed sooner than shared.
 _LEAST_FOLDS = 3  # Fewer don't repay the whole data's product.
-_PREDICTIONS_AT_ONCE = 20_000_000
+_CONDENSED_ROWS = 4  # Each fold condenses to p rows. In all, at most this many for each of X's.
+_PREDICTIONS_AT_ONCE = 20_000_000  # 160 MB.
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,19 +77,20 @@ class CondensedFolds:
         return pool(others).as_rows(self.whole, intercept=self._intercept)
 
     def error(self, fold: int, problem: Problem, solution: Solution, metric: Metric) -> Floats:
-        part, (design, columns, scaled, intercepts) = (
-            self._parts[fold],
-            problem.by_response(solution),
-        )
-        coefs, (_, schema) = scaled / design.scale[columns], problem.stated
+        """Score the fold's residuals, whose sum of squares is that of `root` times a vector."""
+        part, (_, schema) = self._parts[fold], problem.stated
+        design, columns, scaled, intercepts = problem.by_response(solution)
+        coefs = scaled / design.scale[columns]
         for dummies, effects in design.absent_levels(schema, columns, scaled):
             columns = np.append(columns, dummies)
             coefs = np.column_stack([coefs, np.outer(effects, np.ones(len(dummies)))])
-        apart, p = part.origin[columns] - design.mean[columns], schema.size
+        p = schema.size
+        of_x, of_y, of_ones = part.root[:, columns], part.root[:, p:-1], part.root[:, -1]
+        # The cross-products are taken about an origin, where each fit has this residual.
         at_origin = np.tile(part.origin[p:], len(solution)) - problem.level - intercepts
-        residuals = np.tile(part.root[:, p:-1].T, (len(solution), 1))
-        residuals += np.outer(at_origin - coefs @ apart, part.root[:, -1])
-        residuals -= coefs @ part.root[:, columns].T
+        at_origin -= coefs @ (part.origin[columns] - design.mean[columns])
+        residuals = np.tile(of_y.T, (len(solution), 1)) + np.outer(at_origin, of_ones)
+        residuals -= coefs @ of_x.T
         root_mean_square = np.linalg.norm(residuals, axis=1) / np.sqrt(part.weight)
         y = np.zeros(self.whole.y[:1].shape)  # One row stands for them all.
         return metric.score(y, root_mean_square.reshape(-1, *y.shape), np.ones(1))
@@ -100,7 +102,7 @@ Folds = RowFolds | CondensedFolds
 def choose_folds(spec: Specification, data: Dataset, splits: Splits, metric: Metric) -> Folds:
     """Condense the folds if the data are tall, and the folds few and a partition of the rows."""
     tested = sum(map(len, splits.test))
-    few = len(splits.test) * data.X.shape[1] <= 4 * tested
+    few = len(splits.test) * data.X.shape[1] <= _CONDENSED_ROWS * tested
     suited = metric.quadratic and spec.condensable and few and worth_condensing(data)
     if suited and tested == data.count and splits.is_partition:
         return CondensedFolds(data, cross_products(data, splits.test), spec.intercept)

@@ -6,40 +6,36 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from penreg.arrays import Floats, Indices, Matrix
-from penreg.cached import cached_property
+from penreg.arrays import Floats, Indices
 from penreg.data.block import Block
 from penreg.data.memory import require_memory
-from penreg.data.triangle import pivoted_root
 from penreg.errors import UnsupportedError
 from penreg.fitting.matrix_freedom import (
     class_shifts,
+    nuclear_freedom,
+    nuclear_responses,
     nuclear_term,
-    responses_apart,
-    singular_columns,
+    row_norms_freedom,
     stands_alone,
-    whole_rows,
 )
 from penreg.fitting.plain_freedom import plain_freedom
+from penreg.fitting.ranks import Ranks, independent_root, smaller_gram
+from penreg.fitting.ties import fused_rows, keeping_ties
 from penreg.problem import Problem
 from penreg.runtime.threads import own_threads
 from penreg.solution import Solution
 from penreg.solvers.rotation import RowSpace
 from penreg.stacked import StackedProblem
-from penreg.terms.context import Context
 from penreg.terms.differences import GeneralizedL1
 from penreg.terms.matrix import SingularValues, fixed_rank
-from penreg.terms.penalty import Penalty
 from penreg.terms.placed import Coupling
 from penreg.terms.shrinkage import Shrinkage
 from penreg.terms.slope import SLOPE
 
-# A pivot below this share of the trace is round-off.
-_SINGULAR = 1e-12
-# Values that differ by this share differ by round-off.
+# Curvatures that differ by this share differ by round-off.
 _SAME = 1e-12
-# A difference below this share of the largest coefficient is fused.
-_FUSED = 1e-7
+# An eigenvalue below this share of the largest is round-off.
+_ZERO_EIGENVALUE = 1e-15
 # Where a loss needs sparse columns in dense form, it gets this many entries at a time.
 _ENTRIES_AT_ONCE = 1 << 18
 # A trace or a rank holds about this many square matrices at once.
@@ -65,24 +61,22 @@ class Freedom:
         self._shrunk = problem.shrinkage(1.0).support.copy()
         for coupling in problem.fixed.couplings + problem.penalty.couplings:
             self._shrunk[coupling.columns] |= isinstance(coupling.term, SLOPE)
-        self._responses_apart = responses_apart(problem)
-        self._ranks: dict[bytes, int] = {}
+        unshrunk = np.flatnonzero(problem.movable & ~self._shrunk)
+        self._used = np.union1d(solution.columns, unshrunk)  # Free to move at some point.
+        self._ranks = Ranks(problem, self._used)
+        self._nuclear_responses = nuclear_responses(problem)
         self._spectrum: tuple[Indices, Floats, Floats, Floats] | None = None
 
     def along(self) -> Floats:
         """Return the degrees of freedom at each point, with the intercept's."""
         problem, solution = self._problem, self._solution
-        # Centring takes out the intercepts of stacked least squares, which are then held.
-        held = (~problem.movable[problem.stated_size :]).sum()
-        size = min(len(self._used), len(problem.y))
-        if count := self._responses_apart:
-            size = max(len(self._used) // count, min(count**2, len(self._used)) // 2)
-        job = f"Counting the degrees of freedom of {len(self._used):,} columns"
-        require_memory(8 * _SQUARES_HELD * size**2, job, "Use cv, or a larger min_ratio.")
+        self._require_memory()
         with own_threads():
             df = problem.spec.intercept + plain_freedom(problem, solution)
         if not np.isnan(df).any():
             return df
+        # Centring takes out the intercepts of stacked least squares, which are then held.
+        held = (~problem.movable[problem.stated_size :]).sum()
         block = problem.design.take(solution.columns)
         for point in np.flatnonzero(np.isnan(df)).tolist():
             coef = problem.all_coefs(solution, point)
@@ -92,7 +86,16 @@ class Freedom:
                 df[point] = held + self._at(coef, float(solution.lams[point]), eta)
         return df
 
+    def _require_memory(self) -> None:
+        columns = len(self._used)
+        side = min(columns, len(self._problem.y))
+        if count := self._nuclear_responses:  # A system has a row for each feature, or each pair.
+            side = max(columns // count, min(count**2, columns) // 2)
+        job = f"Counting the degrees of freedom of {columns:,} columns"
+        require_memory(8 * _SQUARES_HELD * side**2, job, "Use cv, or a larger min_ratio.")
+
     def _at(self, coef: Floats, lam: float, eta: Floats) -> float:
+        """Return df at one fit, by the cheapest formula that holds there."""
         problem = self._problem
         free = problem.movable & (problem.lower < coef) & (coef < problem.upper)
         if np.isinf(lam):
@@ -102,15 +105,15 @@ class Freedom:
             return problem.spec.intercept
         if nuclear := nuclear_term(problem, lam):
             return self._at_fixed_rank(*nuclear, coef, lam, columns, eta)
-        shrinkage, fused = problem.shrinkage(lam, columns), self._fused_rows(coef, lam, columns)
+        shrinkage, fused = problem.shrinkage(lam, columns), fused_rows(problem, coef, lam, columns)
         coef = np.where(coef[columns] == 0, 1.0, coef[columns])  # No penalty sees these zeros.
         if not _is_curved(shrinkage):
-            return (
-                problem.spec.intercept + self._rank(columns, fused) - class_shifts(problem, columns)
-            )
-        stacked = fused is None and isinstance(problem, StackedProblem) and problem
-        if stacked and (df := whole_rows(stacked, columns, shrinkage, coef)) is not None:
-            return df
+            rank = self._ranks.of(columns, fused) - class_shifts(problem, columns)
+            return problem.spec.intercept + rank
+        if fused is None and isinstance(problem, StackedProblem):
+            df = row_norms_freedom(problem, columns, shrinkage, coef)
+            if df is not None:
+                return df
         # A spectrum pays where there are many columns, or where they stay the same along the path.
         spectral = len(columns) > len(eta) or not shrinkage.weights(1).any()
         if fused is None and shrinkage.groups is None and spectral:
@@ -120,7 +123,7 @@ class Freedom:
         if fused is not None:
             from scipy.linalg import block_diag
 
-            basis = _null_space(fused)
+            basis = keeping_ties(fused)
             with_intercept = block_diag(basis, np.eye(int(problem.spec.intercept)))
             hessian = with_intercept.T @ hessian @ with_intercept
             curvature = basis.T @ curvature @ basis
@@ -141,90 +144,23 @@ class Freedom:
         view = nuclear.view[np.isin(nuclear.columns, columns)]
         gradient = block.correlate(problem.dual(eta)) - shrinkage.gradient(coef[columns])
         shape = -1, getattr(nuclear.term, "responses", 1)
-        seen, subgradient = view * coef[columns[on]], gradient[on] / (weight * view)
-        matrices, count = (seen.reshape(shape), subgradient.reshape(shape)), self._responses_apart
-        whole = count and on.any() and np.isin(np.bincount(columns // count), (0, count)).all()
-        if whole:
-            order = np.argsort(~on, kind="stable")[::count]
+        matrix = (view * coef[columns[on]]).reshape(shape)
+        subgradient = (gradient[on] / (weight * view)).reshape(shape)
+        count = self._nuclear_responses
+        if count and on.any() and np.isin(np.bincount(columns // count), (0, count)).all():
+            # Each feature moves for all the responses, so one response's columns stand for all.
+            order = np.argsort(~on, kind="stable")[::count]  # Those under the norm come first.
             units = np.r_[view, np.ones((~on).sum())][::count]
             features = block.take(order).times(1 / units)
             gram = features.gram(problem.weights * (problem.loss.quadratic or 1))
             ridge = 2 * shrinkage.weights(2)[order] / units**2
-            return singular_columns(gram, ridge, *matrices, weight)
-        moves, curvatures = fixed_rank(*matrices)
+            return nuclear_freedom(gram, ridge, matrix, subgradient, weight)
+        moves, curvatures = fixed_rank(matrix, subgradient)
         basis = np.vstack([np.zeros((len(moves), len(columns))), np.eye(len(columns))[~on]])
         basis[: len(moves), on] = moves / view
         curvature = basis @ shrinkage.hessian(np.where(coef == 0, 1.0, coef)[columns]) @ basis.T
         curvature[np.diag_indices(len(moves))] += weight * curvatures
         return _trace(basis @ self._hessian(block, eta) @ basis.T, curvature)
-
-    def _fused_rows(self, coef: Floats, lam: float, columns: Indices) -> Matrix | None:
-        """Return, on some columns, the rows of a matrix D for which the penalties hold D b at 0."""
-        problem, rows = self._problem, []
-        for coupling in problem.fixed.couplings + problem.penalty.couplings * (lam > 0):
-            import scipy.sparse
-
-            D = _ties(coupling.term, coupling.view * coef[coupling.columns])
-            spread = scipy.sparse.eye_array(len(coef), format="csr")[coupling.columns]
-            rows.append(D @ scipy.sparse.diags_array(coupling.view) @ spread)
-        if not rows:
-            return None
-        stacked = scipy.sparse.vstack(rows, format="csr")[:, columns]
-        stacked.eliminate_zeros()
-        stacked = stacked[np.diff(stacked.indptr) > 0]
-        return stacked.sorted_indices() if stacked.shape[0] else None
-
-    def _rank(self, columns: Indices, fused: Matrix | None) -> int:
-        """Return the rank of some columns, on the null space of the fused rows."""
-        design, count = self._problem.design, 0 if fused is None else fused.shape[0]
-        if fused is None and isinstance(self._problem, StackedProblem):
-            responses = columns % len(self._problem.levels)  # They share no row.
-            return sum(self._column_rank(columns[responses == k]) for k in np.unique(responses))
-        # Rows that start in different columns, as differences do, are independent.
-        if fused is None or len(np.unique(fused.indices[fused.indptr[:-1]])) == count:
-            in_strata = self._problem.loss.seen_contrasts(self._problem.y) is not None
-            # As in smoothing a series.
-            if design.disjoint and design.norms[columns].all() and not in_strata:
-                return len(columns) - count - self._repeats_intercept(columns, fused)
-            if self._independent:
-                return len(columns) - count
-        if fused is None:
-            if (key := columns.tobytes()) not in self._ranks:
-                self._ranks[key] = self._column_rank(columns)
-            return self._ranks[key]
-        norms = self._problem.design.norms[columns]
-        basis = _null_space(fused / np.where(norms > 0, norms, 1.0))
-        return _rank_of(basis.T @ self._unit_block(columns).gram(self._problem.weights) @ basis)
-
-    def _repeats_intercept(self, columns: Indices, fused: Matrix | None) -> bool:
-        """Tell whether columns that share no row can make a constant, and keep their ties."""
-        if not (self._problem.spec.intercept or self._problem.loss.centred):
-            return False
-        block = self._problem.design.take(columns)
-        level = block.nearest_to_one()
-        if not np.allclose(level @ block.values, 1.0, rtol=_SAME, atol=0):
-            return False
-        return fused is None or bool((abs(fused @ level) <= _SAME * abs(fused) @ abs(level)).all())
-
-    @cached_property
-    def _used(self) -> Indices:
-        """The columns that are free to move at some point of the path."""
-        unshrunk = np.flatnonzero(self._problem.movable & ~self._shrunk)
-        return np.union1d(self._solution.columns, unshrunk)
-
-    @cached_property
-    def _independent(self) -> bool:
-        """Whether all the columns of the path are independent, and so any of them are."""
-        if len(self._used) > len(self._problem.y):
-            return False
-        return self._column_rank(self._used) == len(self._used)
-
-    def _column_rank(self, columns: Indices) -> int:
-        """Return the rank by QR, since cross-products would take powers of a year for collinear."""
-        problem = self._problem
-        if len(columns) > len(problem.y):
-            return _rank_of(self._smaller_gram(self._unit_block(columns)))
-        return problem.design.triangle(columns, problem.loss.seen_contrasts(problem.y)).rank
 
     def _separable(
         self, columns: Indices, shrinkage: Shrinkage, coef: Floats, eta: Floats
@@ -251,17 +187,16 @@ class Freedom:
 
         The last answer is kept, since it serves all of a ridge path.
         """
-        known = self._spectrum
-        if not (
-            known
-            and np.array_equal(known[0], columns)
-            and np.allclose(known[1], curvature, 1e-12, 0)
-        ):
-            block = self._problem.design.take(columns).times(1 / np.sqrt(curvature))
-            values, vectors = np.linalg.eigh(self._smaller_gram(block))
-            values = np.where(values > 1e-15 * values[-1], values, 0.0)
-            known = self._spectrum = columns, curvature, values, vectors
-        return known[2], known[3]
+        if self._spectrum is not None:
+            last_columns, last_curvature, values, vectors = self._spectrum
+            same_columns = np.array_equal(last_columns, columns)
+            if same_columns and np.allclose(last_curvature, curvature, rtol=_SAME, atol=0):
+                return values, vectors
+        block = self._problem.design.take(columns).times(1 / np.sqrt(curvature))
+        values, vectors = np.linalg.eigh(smaller_gram(block, self._problem.weights))
+        values = np.where(values > _ZERO_EIGENVALUE * values[-1], values, 0.0)
+        self._spectrum = columns, curvature, values, vectors
+        return values, vectors
 
     def _hessian(self, block: Block, eta: Floats) -> Floats:
         """Return the mean loss's Hessian in the block's coefficients, and last the intercept."""
@@ -286,20 +221,6 @@ class Freedom:
         constant = loss.hessian_product(y, eta, np.ones((1, len(eta)))) * weights
         cross = block.correlate(constant)
         return np.block([[hessian, cross.T], [cross, constant.sum(keepdims=True)]])
-
-    def _smaller_gram(self, block: Block) -> Floats:
-        """Return A'A or A A', whichever is smaller, for A = √W Z."""
-        weights = self._problem.weights
-        if len(block) <= len(weights):
-            return block.gram(weights)
-        root = np.sqrt(weights)
-        return root[:, None] * block.kernel() * root
-
-    def _unit_block(self, columns: Indices) -> Block:
-        """Return some columns at unit length, as the loss sees them."""
-        problem, norms = self._problem, self._problem.design.norms[columns]
-        block = problem.design.take(columns).times(1 / np.where(norms > 0, norms, 1.0))
-        return block.contrasted(problem.loss.seen_contrasts(problem.y))
 
 
 def require_freedom(problem: Problem) -> None:
@@ -328,37 +249,9 @@ def _refusal(problem: Problem) -> str | None:
     return None
 
 
-def _ties(term: Penalty, beta: Floats) -> Matrix:
-    """Return the rows of a D with D beta = 0, for the differences that the term has fused."""
-    if isinstance(term, SLOPE):
-        D = _neighbours_in_magnitude(beta)
-    else:
-        assert isinstance(term, GeneralizedL1)
-        D = Context.unnamed(len(beta)).align(term.D, "GeneralizedL1's D")
-    return D[np.abs(D @ beta) <= _FUSED * np.abs(beta).max() * abs(D).sum(axis=1)]
-
-
-def _neighbours_in_magnitude(beta: Floats) -> Matrix:
-    """Return the D for which D beta is the differences of the sorted non-zero magnitudes."""
-    from scipy.sparse import diags_array
-
-    order = np.argsort(np.abs(beta), kind="stable")
-    magnitudes = diags_array(np.sign(beta), format="csr")[order[beta[order] != 0]]
-    return magnitudes[1:] - magnitudes[:-1]
-
-
 def _is_curved(shrinkage: Shrinkage) -> bool:
     """Tell whether a penalty has any curvature away from its kinks."""
     return any(weights.any() for weights in (*shrinkage.curved.values(), shrinkage.group_weights))
-
-
-def _pivoted_root(gram: Floats) -> tuple[Indices, Floats]:
-    """Return a largest set of independent rows of a Gram matrix, and their Cholesky factor."""
-    return pivoted_root(gram, _SINGULAR * max(gram.trace(), 1.0))
-
-
-def _rank_of(gram: Floats) -> int:
-    return len(_pivoted_root(gram)[0])
 
 
 def _trace(hessian: Floats, curvature: Floats) -> float:
@@ -369,15 +262,8 @@ def _trace(hessian: Floats, curvature: Floats) -> float:
     size = np.sqrt(np.where(total.diagonal() > 0, total.diagonal(), 1.0))
     units = np.outer(size, size)
     # H vanishes wherever H + S does, so the inverse on any independent directions serves.
-    kept, root = _pivoted_root(total / units)
+    kept, root = independent_root(total / units)
     if len(kept) == 0:
         return 0.0
     products = np.triu(dpotri(root)[0]) * (hessian / units)[np.ix_(kept, kept)]
     return float(2 * products.sum() - products.trace())
-
-
-def _null_space(rows: Matrix) -> Floats:
-    from scipy.linalg import null_space
-
-    dense = rows.toarray()
-    return null_space(dense / np.abs(dense).max(axis=1, keepdims=True))

@@ -48,11 +48,7 @@ class Target:
         if not given and not has_budget(spec.penalty):
             raise InputError("Give lam. To choose one from the data, use cv or select.")
         if len(given) != 1:
-            got = (
-                " and ".join(given)
-                if given
-                else "none. To choose one, use lam=model.cv(X, y).lam_min"
-            )
+            got = " and ".join(given) or "none. To choose one, use lam=model.cv(X, y).lam_min"
             *others, last = arguments
             raise InputError(f"Give exactly one of {', '.join(others)} and {last}; got {got}.")
         return cls.of(given[0], arguments[given[0]])
@@ -65,7 +61,9 @@ class Target:
     @property
     def form(self) -> Form:
         """What the solver is given."""
-        return "budget" if self.by_budget else "lam" if self.name == "lam" else "max_loss"
+        if self.by_budget:
+            return "budget"
+        return "lam" if self.name == "lam" else "max_loss"
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,22 +26,20 @@ def as_least_squares(
 ) -> tuple[Sequence[Candidate], Folds, Any]:
     """Return the models with built-in losses, and folds and a metric for those; or the same."""
     unchanged = candidates, folds, scoring
-    if (
-        not isinstance(folds, RowFolds)
-        or folds.whole.responses
-        or not worth_condensing(folds.whole)
-    ):
+    whole = folds.whole
+    if not isinstance(folds, RowFolds) or whole.responses or not worth_condensing(whole):
         return unchanged
     plain = []
     for candidate in candidates:
         spec = candidate.spec
-        if not spec.may_be_native or (loss := _as_squared(spec.loss, folds.whole)) is None:
+        if not spec.may_be_native or (loss := _as_squared(spec.loss, whole)) is None:
             return unchanged
         plain.append(replace(candidate, spec=replace(spec, loss=loss), stated_loss=spec.loss))
     scoring = "loss" if scoring is None else scoring  # The default for a custom loss.
+    # The model that needs most of the data decides whether the folds can be condensed.
     spec = min((each.spec for each in plain), key=lambda spec: (spec.condensable, spec.intercept))
-    metric = choose_metric(scoring, spec.loss, folds.whole)
-    return plain, choose_folds(spec, folds.whole, folds.splits, metric), scoring
+    metric = choose_metric(scoring, spec.loss, whole)
+    return plain, choose_folds(spec, whole, folds.splits, metric), scoring
 
 
 def _as_squared(loss: Loss, data: Dataset) -> Loss | None:

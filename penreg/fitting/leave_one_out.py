@@ -69,9 +69,8 @@ def select_by_leave_one_out(
 def _left_out(problem: Problem, solution: Solution) -> tuple[Floats, Floats]:
     """Return each row's eta without it, and its leverage. At a leverage of 1, eta is the fit's."""
     eta = problem.eta(solution)
-    curvatures = (
-        np.broadcast_to(problem.loss.curvature(problem.y, eta), eta.shape) * problem.weights
-    )
+    curvatures = np.broadcast_to(problem.loss.curvature(problem.y, eta), eta.shape)
+    curvatures = curvatures * problem.weights
     moves = sensitivities(problem, solution, curvatures)
     leverages = curvatures * moves
     moves /= np.where(leverages > _FULL_LEVERAGE, np.inf, 1 - leverages)

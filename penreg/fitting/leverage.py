@@ -1,4 +1,4 @@
-"""How far each row's eta moves when the row pulls on it, at every point of a path.
+"""How far each row's eta moves for a unit change in its gradient, at every point of a path.
 
     q_i = z_i'(Z'CZ + S)⁺ z_i
 
@@ -18,22 +18,19 @@ from penreg.problem import Problem
 from penreg.solution import Solution
 from penreg.terms.placed import PlacedPenalty
 
-# Others stand in for a column when they leave this share of its squared length.
+# A column depends on others if its regression on them leaves this share of its sum of squares.
 _DEPENDENT = 1e-10
 _DIRECTIONS_AT_ONCE = 64  # Each takes a dense vector of n entries.
 _ROWS_AT_ONCE = 1024  # Those of a dense X then stay in cache.
-_SQUARES_HELD = 4
+_SQUARES_HELD = 4  # About this many square matrices are in memory at once.
 
 
 def sensitivities(problem: Problem, solution: Solution, curvatures: Floats) -> Floats:
     """Return q for each point, given C for each."""
     moving, ridges = moving_columns(problem, solution)
     used = in_order_of_entry(moving)
-    block, moving, ridges = (
-        problem.design.take(solution.columns[used]),
-        moving[:, used],
-        ridges[:, used],
-    )
+    block = problem.design.take(solution.columns[used])
+    moving, ridges = moving[:, used], ridges[:, used]
     side = min(len(used), len(problem.y)) if ridges.all() else len(used)
     job = f"Leave-one-out with {len(used):,} columns"
     require_memory(8 * _SQUARES_HELD * side**2, job, "Use cv, or a larger min_ratio.")
@@ -70,10 +67,11 @@ def only_l1_and_ridge(placed: PlacedPenalty) -> bool:
 
 def moving_columns(problem: Problem, solution: Solution) -> tuple[Mask, Floats]:
     """Return, for each point, the columns at no kink or bound, and the diagonal of S."""
-    columns, coefs, endless = solution.columns, solution.coefs, np.isinf(solution.lams)[:, None]
-    shrinkage = problem.shrinkage(np.where(endless, 1.0, solution.lams[:, None]), columns)
+    columns, coefs, lams = solution.columns, solution.coefs, solution.lams[:, None]
+    infinite = np.isinf(lams)  # Such a lambda holds every penalized column.
+    shrinkage = problem.shrinkage(np.where(infinite, 1.0, lams), columns)
     moving = (coefs != 0) | (shrinkage.weights(1) == 0)
-    moving &= problem.movable[columns] & ~(endless & problem.penalty.shrinkage.support[columns])
+    moving &= problem.movable[columns] & ~(infinite & problem.penalty.shrinkage.support[columns])
     moving &= (problem.lower[columns] < coefs) & (coefs < problem.upper[columns])
     return moving, np.broadcast_to(2 * shrinkage.weights(2), coefs.shape)
 
@@ -84,9 +82,8 @@ def _multiples(moving: Mask, ridges: Floats) -> Floats | None:
     if not (moving.all() and totals.all()):
         return None
     multiples = totals / totals.min()
-    return (
-        multiples if np.allclose(ridges / multiples[:, None], ridges.min(axis=0), atol=0) else None
-    )
+    proportional = np.allclose(ridges / multiples[:, None], ridges.min(axis=0), atol=0)
+    return multiples if proportional else None
 
 
 def _at_one_point(block: Block, curvature: Floats, ridge: Floats) -> Floats:
@@ -139,7 +136,8 @@ def _inverse_root(gram: Floats) -> tuple[Indices, Floats]:
 def _squares(block: Block, directions: Floats, factors: Floats) -> Floats:
     """Return Σ_k factors_k (Z d_k)² over the rows d_k of `directions`."""
     count = block.values.shape[1]
-    total, step = np.zeros((*factors.shape[:-1], count)), count if block.sparse else _ROWS_AT_ONCE
+    total = np.zeros((*factors.shape[:-1], count))
+    step = count if block.sparse else _ROWS_AT_ONCE
     for start in range(0, len(directions), _DIRECTIONS_AT_ONCE):
         some = slice(start, start + _DIRECTIONS_AT_ONCE)
         used = slice(np.flatnonzero(directions[some].any(axis=0))[-1] + 1)  # Many are triangular.

@@ -14,7 +14,7 @@ from penreg.terms.placed import Coupling
 from penreg.terms.shrinkage import Shrinkage
 
 
-def whole_rows(
+def row_norms_freedom(
     problem: StackedProblem, columns: Indices, shrinkage: Shrinkage, coef: Floats
 ) -> float | None:
     """Return tr[(H + S)⁺ H] for least squares with norms of whole rows; None for other models.
@@ -29,20 +29,17 @@ def whole_rows(
         return None
     groups, ridge = shrinkage.groups.reshape(-1, count), shrinkage.weights(2).reshape(-1, count)
     labels = groups[groups[:, 0] >= 0, 0]
-    if (
-        np.ptp(groups, axis=1).any()
-        or np.ptp(ridge, axis=1).any()
-        or len(set(labels)) < len(labels)
-    ):
+    same_across_responses = not (np.ptp(groups, axis=1).any() or np.ptp(ridge, axis=1).any())
+    one_row_to_a_group = len(set(labels)) == len(labels)
+    if not (same_across_responses and one_row_to_a_group):
         return None
     from scipy.linalg import pinvh
 
     rows = coef.reshape(-1, count)
     lengths = np.linalg.norm(rows, axis=1)
     curvatures = shrinkage.group_weights[::count] / lengths
-    gram = problem.design.take(count * features).gram(
-        problem.weights * (problem.loss.quadratic or 1)
-    )
+    first_response = problem.design.take(count * features)
+    gram = first_response.gram(problem.weights * (problem.loss.quadratic or 1))
     inverse = pinvh(gram + np.diag(curvatures + 2 * ridge[:, 0]))
     directions = rows * (np.sqrt(curvatures) / lengths)[:, None]
     cosines, smoother = directions @ directions.T, inverse @ gram
@@ -50,7 +47,7 @@ def whole_rows(
     return float(count * smoother.trace() + np.sum(capacitance * (smoother @ inverse) * cosines))
 
 
-def singular_columns(
+def nuclear_freedom(
     gram: Floats, ridge: Floats, matrix: Floats, subgradient: Floats, weight: float
 ) -> float:
     """Return tr[(H + S)⁺ H] for least squares with a nuclear norm on the first features.
@@ -63,9 +60,11 @@ def singular_columns(
 
     left, _, s, w, rank = singular_frame(matrix, subgradient)
     (p, count), m = matrix.shape, len(s)
-    turn = block_diag(left, np.eye(len(gram) - p))
-    gram, total = turn.T @ gram @ turn, turn.T @ (gram + np.diag(ridge)) @ turn
-    a, b = (index[np.triu_indices(m, 1)[0] < rank] for index in np.triu_indices(m, 1))
+    rotation = block_diag(left, np.eye(len(gram) - p))
+    total = rotation.T @ (gram + np.diag(ridge)) @ rotation
+    gram = rotation.T @ gram @ rotation
+    a, b = np.triu_indices(m, 1)
+    a, b = a[a < rank], b[a < rank]  # Two zero singular values make no pair that can move.
     skew = weight * (1 + w[b]) / (s[a] + s[b])
     symmetric = weight * np.maximum(1 - w[b], 0) / s[a] * (b >= rank)
     curvatures = np.zeros((len(gram), count))
@@ -75,18 +74,20 @@ def singular_columns(
     moving[rank:p, rank:] = False
 
     roots = np.sqrt(np.maximum(skew - symmetric, 0) / 2)
-    trace, (first, second) = 0.0, np.zeros((2, len(a), len(a)))
+    # With A the columns' own systems and V the pairs' terms: V'A⁻¹V, and V'A⁻¹ H A⁻¹V.
+    pair_inverse, pair_smoother = np.zeros((2, len(a), len(a)))
+    trace = 0.0
     for k in range(count):
         rows, pairs = np.flatnonzero(moving[:, k]), np.flatnonzero((a == k) | (b == k))
         own = total[np.ix_(rows, rows)] + np.diag(curvatures[rows, k])
         size = np.sqrt(np.where(own.diagonal() > 0, own.diagonal(), 1.0))
         inverse = pinvh(own / np.outer(size, size)) / np.outer(size, size)
         own_gram, places = gram[np.ix_(rows, rows)], (a + b - k)[pairs]
-        reach = inverse[:, places] * roots[pairs]
-        first[np.ix_(pairs, pairs)] += roots[pairs, None] * reach[places]
-        second[np.ix_(pairs, pairs)] += reach.T @ own_gram @ reach
+        solved = inverse[:, places] * roots[pairs]
+        pair_inverse[np.ix_(pairs, pairs)] += roots[pairs, None] * solved[places]
+        pair_smoother[np.ix_(pairs, pairs)] += solved.T @ own_gram @ solved
         trace += np.vdot(inverse, own_gram)
-    return float(trace + np.vdot(pinvh(np.eye(len(a)) - first), second))
+    return float(trace + np.vdot(pinvh(np.eye(len(a)) - pair_inverse), pair_smoother))
 
 
 def stands_alone(problem: Problem, nuclear: Coupling) -> bool:
@@ -113,7 +114,7 @@ def class_shifts(problem: Problem, columns: Indices) -> int:
     return int(np.count_nonzero(np.bincount(columns // count) == count))
 
 
-def responses_apart(problem: Problem) -> int:
+def nuclear_responses(problem: Problem) -> int:
     """Return the number of responses, if only a nuclear norm ties their least squares; else 0."""
     if not (isinstance(problem, StackedProblem) and problem.loss.quadratic):
         return 0
@@ -122,4 +123,4 @@ def responses_apart(problem: Problem) -> int:
         return 0
     count = len(problem.levels)
     even = not np.ptp(shrinkage.weights(2).reshape(-1, count), axis=1).any()
-    return count * (even and is_on_whole_rows(nuclear[0], count))
+    return count if even and is_on_whole_rows(nuclear[0], count) else 0

@@ -130,25 +130,24 @@ def _users_metric(metric: Callable[..., Any], name: str, loss: Loss, data: Datas
 
 def built_in_metrics(loss: Loss) -> dict[str | None, Metric]:
     """Return the metrics that suit a loss by name, and its default under None."""
-    linear, joint = bool(loss.quadratic), loss.response == "survival"
+    quadratic, survival = bool(loss.quadratic), loss.response == "survival"
+    mean_loss = partial(_mean_loss, loss)
     named: dict[str | None, Metric] = {
-        "loss": Metric(
-            "mean loss", partial(_mean_loss, loss), quadratic=linear, by_difference=joint, loss=loss
-        )
+        "loss": Metric("mean loss", mean_loss, 1, quadratic, by_difference=survival, loss=loss)
     }
     if loss.likelihood:
-        named["deviance"] = Metric("deviance", partial(_deviance, loss), by_difference=joint)
-    if joint:
+        named["deviance"] = Metric("deviance", partial(_deviance, loss), by_difference=survival)
+    if survival:
         named["concordance"] = Metric("concordance", concordance, sign=-1)
     elif not loss.is_margin:
-        named["mse"] = Metric("mean squared error", partial(_power, loss, 2), quadratic=linear)
+        named["mse"] = Metric("mean squared error", partial(_power, loss, 2), quadratic=quadratic)
         named["mae"] = Metric("mean absolute error", partial(_power, loss, 1))
     if loss.response in ("labels", "classes") or loss.link == "logit":
         named["misclassification"] = Metric("misclassification rate", _misclassified)
         named["auc"] = Metric("area under the ROC curve", _auc, sign=-1)
     # A mean of the folds' roots would depend on their size: with one row each, it is the "mae".
-    squares = linear or all(isinstance(part, SquareRoot) for _, part in loss.parts)
-    named[None] = named["mse" if squares else "deviance" if loss.likelihood else "loss"]
+    squares = quadratic or all(isinstance(part, SquareRoot) for _, part in loss.parts)
+    named[None] = named["mse"] if squares else named.get("deviance", named["loss"])
     return named
 
 

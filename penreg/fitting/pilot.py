@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,16 +27,30 @@ from penreg.terms.penalties import L1
 _FOLDS = 5
 # The lasso's grid, as shares of lambda_max. It is solved a few steps at a time, while error falls.
 _GRID = np.split(0.8 ** np.arange(42), 7)
-_NORMAL_MAD = 0.6744897501960817
+_ROUND_OFF = 1e-12  # In a coefficient, as a share of the largest.
+_NORMAL_MAD = 0.6744897501960817  # The median of a standard normal's absolute value.
 _MOST_WORK_FOR_LAD = 1e7  # In n min(n, p)², which the simplex method's time follows.
-_FARTHEST_KEPT = 2.5  # In scales.
-_FIRST_TRUSTED = 0.6  # Of the rows.
+# As shares of a typical deviation of y: a scale that is round-off, and what then stands in for it.
+_EXACT_FIT, _SMALL_SCALE = 1e-10, 1e-3
+_FARTHEST_KEPT = 2.5  # In scales. About 1% of normal errors lie beyond.
+_FIRST_TRUSTED, _LEAST_TRUSTED = 0.6, 0.25  # Of the rows.
+_SETTLED = 0.93  # Trimming ends once a refit leaves this share of the scale.
+_ROWS_PER_COLUMN = 1.5  # With fewer, a trimmed fit is a tuned lasso and not least squares.
 # Positive counts for each column. An unpenalized fit then absorbs about 1% of its rows' variance.
 _AMPLE_COUNTS = 100
-_FAINT = 1e-6  # Of lambda_max.
+_FAINT = 1e-6  # A lasso at this share of lambda_max is all but unpenalized.
+
+
+class _Tuned(NamedTuple):
+    """A lambda, with each row's out-of-fold eta and the summed error there."""
+
+    lam: float
+    eta: Floats
+    error: float
 
 
 def _scale(sizes: Floats, weights: Floats) -> float:
+    """Return the median of absolute residuals, as a normal's standard deviation."""
     return weighted_quantile(sizes, 0.5, weights) / _NORMAL_MAD
 
 
@@ -74,12 +89,13 @@ class PilotFits(Pilot):
             with suppress(UnboundedError):  # Separated classes have no unpenalized fit.
                 solution = route.solve(np.zeros(1))
         if solution is None:
-            solution = route.solve(np.array([self._tune(route)[0]]))
+            solution = route.solve(np.array([self._tune(route).lam]))
         features, coefs, scaled, _ = route.problem.in_data_units(solution)
         coef = np.zeros((self._data.X.shape[1], *coefs.shape[2:]))
         # Round-off must not stand in for a zero, or its weight would be finite.
         sizes = np.abs(scaled[0])
-        coef[features] = np.where(sizes > 1e-12 * sizes.max(axis=0, initial=0.0), coefs[0], 0.0)
+        largest = sizes.max(axis=0, initial=0.0)
+        coef[features] = np.where(sizes > _ROUND_OFF * largest, coefs[0], 0.0)
         return coef
 
     @property
@@ -107,9 +123,9 @@ class PilotFits(Pilot):
         sizes = np.abs(lad.problem.y)
         typical = float(np.quantile(sizes[sizes != 0], 0.25)) if sizes.any() else 1.0
         small = self.rows * min(self.rows, self._data.X.shape[1]) ** 2 <= _MOST_WORK_FOR_LAD
-        scale = self._lad_scale(lad) if small else self._trimmed_scale(sizes, 1e-10 * typical)
+        scale = self._lad_scale(lad) if small else self._trimmed_scale(sizes, _EXACT_FIT * typical)
         # When most rows fit exactly, any small scale makes the rest outliers, as they should be.
-        return scale if scale > 1e-10 * typical else 1e-3 * typical
+        return scale if scale > _EXACT_FIT * typical else _SMALL_SCALE * typical
 
     @cached_property
     def theta(self) -> float:
@@ -124,7 +140,7 @@ class PilotFits(Pilot):
         if np.count_nonzero(y) <= _FOLDS:  # Some fold might be left with only zeros.
             return start
         route = self._route(NegativeBinomial(start), data)
-        solution = route.solve(np.array([self._tune(route)[0]]))
+        solution = route.solve(np.array([self._tune(route).lam]))
         # With several responses, the intercepts are among the coefficients.
         df = int(np.count_nonzero(solution.coefs)) + (self._spec.intercept and not data.responses)
         return likeliest_theta(y, route.problem.eta(solution)[0], weights, df)
@@ -138,11 +154,12 @@ class PilotFits(Pilot):
         """Take residuals out of fold, or leave out the rows that the fit passes through."""
         problem, weights = route.problem, route.problem.weights
         if not self._tall:
-            return _scale(np.abs(self._data.y - self._tune(route)[1])[problem.design.rows], weights)
+            residuals = self._data.y - self._tune(route).eta
+            return _scale(np.abs(residuals[problem.rows]), weights)
         solution = route.solve(np.zeros(1))
-        block = problem.design.take(solution.columns)
-        sizes = np.abs(problem.y - problem.predictor(block, solution.coefs, solution.intercepts)[0])
-        others = np.argsort(sizes)[np.count_nonzero(solution.coefs) + problem.spec.intercept :]
+        sizes = np.abs(problem.y - problem.eta(solution)[0])
+        interpolated = np.count_nonzero(solution.coefs) + problem.spec.intercept
+        others = np.argsort(sizes)[interpolated:]
         return _scale(sizes[others], weights[others]) if len(others) else 0.0
 
     def _trimmed_scale(self, sizes: Floats, negligible: float) -> float:
@@ -153,9 +170,9 @@ class PilotFits(Pilot):
         weights = self._data.weights[self._data.weights > 0]
         for trusted in (_FIRST_TRUSTED, 1.0):
             scale, before = _scale(sizes, weights), np.inf
-            while negligible < scale < 0.93 * before:
+            while negligible < scale < _SETTLED * before:
                 near = sizes <= min(_FARTHEST_KEPT * scale, np.quantile(sizes, trusted))
-                if near.mean() < 0.25:  # A few rows have most of the weight.
+                if near.mean() < _LEAST_TRUSTED:  # A few rows have most of the weight.
                     break
                 sizes = self._residuals_from(near)
                 scale, before = _scale(sizes, weights), scale
@@ -165,8 +182,8 @@ class PilotFits(Pilot):
         """Return every row's absolute residual from least squares on the `near` ones."""
         data, rows = self._data, np.flatnonzero(self._data.weights)
         route = self._route(Squared(), data.keeping(rows[near]))
-        if near.sum() < 1.5 * data.X.shape[1]:
-            return np.abs(data.y - self._tune(route)[1])[rows]
+        if near.sum() < _ROWS_PER_COLUMN * data.X.shape[1]:
+            return np.abs(data.y - self._tune(route).eta)[rows]
         solution = route.solve(np.zeros(1))
         sizes = np.abs(data.y[rows] - route.problem.predict_rows(data, rows, solution)[0])
         # A fit narrows its own rows' residuals by the factor that it widens the others'.
@@ -174,12 +191,12 @@ class PilotFits(Pilot):
         return sizes * np.where(near, 1 / factor, factor)
 
     def _route(self, loss: Loss, data: Dataset) -> Route:
-        return Route(
-            build_problem(Specification(loss, L1(), intercept=self._spec.intercept), data, self)
-        )
+        """Return the solver of a lasso under this loss."""
+        lasso = Specification(loss, L1(), intercept=self._spec.intercept)
+        return Route(build_problem(lasso, data, self))
 
-    def _tune(self, whole: Route) -> tuple[float, Floats]:
-        """Return the lasso's cross-validated lambda, and each row's out-of-fold eta there.
+    def _tune(self, whole: Route) -> _Tuned:
+        """Cross-validate the lasso, down its grid until the error rises.
 
         Rows that `whole` leaves out are predicted, but neither fitted nor scored.
         """
@@ -191,7 +208,7 @@ class PilotFits(Pilot):
         kept = data.keeping(whole.problem.rows)
         routes = [self._route(loss, kept.keeping(rows)) for rows in splits.train]
         shape = data.y.shape if data.responses else data.y.shape[:1]
-        best = np.inf, lam_max, np.zeros(shape)
+        best = _Tuned(lam_max, np.zeros(shape), np.inf)
         for shares in _GRID:
             eta, errors = np.zeros((len(shares), *shape)), np.zeros(len(shares))
             for route, rows in zip(routes, splits.test, strict=True):
@@ -200,8 +217,9 @@ class PilotFits(Pilot):
                 if weight := kept.weights[rows].sum():
                     scored = rows[kept.weights[rows] > 0]
                     errors += weight * metric.held_out(route.problem, solution, data, scored)
-            if errors.min() < best[0]:
-                best = errors.min(), lam_max * shares[errors.argmin()], eta[errors.argmin()]
-            if errors[-2:].min() > best[0]:
+            point = errors.argmin()
+            if errors[point] < best.error:
+                best = _Tuned(lam_max * shares[point], eta[point], errors[point])
+            if errors[-2:].min() > best.error:
                 break
-        return best[1:]
+        return best

@@ -23,23 +23,25 @@ def plain_freedom(problem: Problem, solution: Solution) -> Floats:
         return df
     if not all(map(only_l1_and_ridge, problem.penalties)):
         return df
+    unpenalized = problem.movable & ~problem.shrinkage(1.0).support
     # The solution leaves out a column that is always 0, though it may be free to move.
-    idle = problem.movable & ~problem.shrinkage(1.0).support
+    some_left_out = unpenalized.sum() > unpenalized[solution.columns].sum()
     moving, ridges = moving_columns(problem, solution)
-    moving &= (solution.coefs != 0) | idle[solution.columns]
+    moving &= (solution.coefs != 0) | unpenalized[solution.columns]
     used = in_order_of_entry(moving)
-    if idle.sum() > idle[solution.columns].sum() or not 0 < len(used) <= MOST_COLUMNS:
+    if some_left_out or not 0 < len(used) <= MOST_COLUMNS:
         return df
+
+    # Which points have no ridge, so that df is a rank, and which have a trace on one Gram matrix.
     flat = ~ridges.any(axis=1)
-    # Where no column ever enters or leaves, as under ridge, one spectrum serves every point.
-    ridged = ~flat & bool(loss.quadratic) & (not moving[:, used].all())
-    ridged &= moving.sum(axis=1) <= _WIDE * rows
+    # Where no column ever enters or leaves, as under ridge, one spectrum is quicker.
+    by_trace = bool(loss.quadratic) and not moving[:, used].all()
+    ridged = by_trace & ~flat & (moving.sum(axis=1) <= _WIDE * rows)
     if not (flat | ridged).any():
         return df
-    norms = problem.design.norms[solution.columns[used]]
-    gram = problem.design.take(solution.columns[used]).gram(problem.weights) / np.outer(
-        norms, norms
-    )
+    columns = solution.columns[used]
+    norms = problem.design.norms[columns]
+    gram = problem.design.take(columns).gram(problem.weights) / np.outer(norms, norms)
     moving, ridges = moving[:, used], ridges[:, used] / norms**2
     if flat.any():
         df[flat] = _counts_if_independent(gram, moving[flat], rows)
@@ -49,7 +51,10 @@ def plain_freedom(problem: Problem, solution: Solution) -> Floats:
 
 
 def _counts_if_independent(gram: Floats, supports: Mask, rows: int) -> Floats:
-    """Count each support's columns. If those of several together are independent, so are each's."""
+    """Return each support's size, or NaN if its columns may be dependent.
+
+    Where the union of some supports is independent, all of them are. Other runs are halved.
+    """
     on = np.flatnonzero(supports.any(axis=0))
     if len(on) <= rows and len(pivoted_root(gram[on][:, on], WELL_APART)[0]) == len(on):
         return supports.sum(axis=1).astype(float)

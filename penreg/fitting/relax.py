@@ -41,7 +41,7 @@ def require_selection(problem: Problem) -> None:
 def refit(
     problem: Problem, selection: Solution, relax: float, *, may_end: bool, partly: bool = False
 ) -> Solution:
-    """Solve again at lam (1 - relax), with the coefficients that are `at_rest` held there.
+    """Solve again at lam (1 - relax), with the `unselected` coefficients held as they are.
 
     This is Meinshausen's (2007) relaxed lasso. The result holds those smaller lambdas. If it
     `may_end`, it stops before the first point that has no refit.
@@ -57,17 +57,12 @@ def refit(
     held = np.zeros(len(problem.lower), dtype=bool)
     if partly and len(solved) < len(selection):
         held[selection.columns] = _separating(problem, selection.columns)
-    supports: dict[bytes, list[int]] = {}
-    for point in range(len(solved), len(selection)):
-        coef = problem.all_coefs(selection, point)
-        resting = np.where(at_rest(problem, coef), coef + 0.0, np.inf)[selection.columns]
-        supports.setdefault(resting.tobytes(), []).append(point)
 
     end, cause = len(selection), None
     unbounded = None if held.any() else separated  # The last columns found to have no refit.
-    for points in supports.values():  # In order of first appearance.
+    for points in _by_support(problem, selection, start=len(solved)):
         chosen = selection.take(np.array(points))
-        kept = ~at_rest(problem, problem.all_coefs(chosen, 0))
+        kept = ~unselected(problem, problem.all_coefs(chosen, 0))
         piece = None
         # Columns that have no refit have none when others join them.
         if unbounded is None or not kept[unbounded].all():
@@ -94,14 +89,24 @@ def refit(
     return replace(refits, local=refits.local or selection.local)
 
 
-def at_rest(problem: Problem, coef: Floats) -> Mask:
-    """Tell which penalized coefficients are unselected: at zero, or on a kink such as a prior."""
-    resting = problem.penalty.support & (coef == 0)
+def _by_support(problem: Problem, selection: Solution, start: int) -> list[list[int]]:
+    """Group the points from `start` on by what they leave unselected, in order of appearance."""
+    groups: dict[bytes, list[int]] = {}
+    for point in range(start, len(selection)):
+        coef = problem.all_coefs(selection, point) + 0.0  # So that -0 has the bytes of 0.
+        kinks = np.where(unselected(problem, coef), coef, np.inf)[selection.columns]
+        groups.setdefault(kinks.tobytes(), []).append(point)
+    return list(groups.values())
+
+
+def unselected(problem: Problem, coef: Floats) -> Mask:
+    """Tell which penalized coefficients are at zero, or on another kink such as a prior."""
+    on_kink = problem.penalty.support & (coef == 0)
     for coupling in problem.penalty.couplings:
         if isinstance(coupling.term, Separable):
             on = coupling.columns
-            resting[on] |= coupling.term.on_kinks(coupling.view * coef[on])
-    return resting
+            on_kink[on] |= coupling.term.on_kinks(coupling.view * coef[on])
+    return on_kink
 
 
 def still_penalized(problem: Problem, refits: Solution) -> tuple[Mask, Mask]:
@@ -124,9 +129,8 @@ def _separating(problem: Problem, columns: Indices) -> Mask:
     step = max(CACHED_ENTRIES // len(problem.y), 1)
     for some in (slice(first, first + step) for first in range(0, len(columns), step)):
         z = block.take(some).dense().T
-        may_rise, may_fall = (
-            np.isinf(edge[columns[some]]) for edge in (problem.upper, problem.lower)
-        )
+        may_rise = np.isinf(problem.upper[columns[some]])
+        may_fall = np.isinf(problem.lower[columns[some]])
         # An intercept can leave the rows at either end of the column where they are.
         moves = (z - z.min(axis=0), z - z.max(axis=0)) if problem.spec.intercept else (z,)
         for change in (margins @ move for move in moves):
@@ -144,10 +148,8 @@ def _holding(
         return _on_support(problem, kept, selection, relax)
     pieces = []
     for point in range(len(selection)):
-        coef = problem.all_coefs(selection, point)
-        lower, upper = (np.where(held, coef, edge) for edge in (problem.lower, problem.upper))
-        one = selection.take(np.array([point]))
-        pieces.append(_on_support(replace(problem, lower=lower, upper=upper), kept, one, relax))
+        holding = problem.holding(held, problem.all_coefs(selection, point))
+        pieces.append(_on_support(holding, kept, selection.take(np.array([point])), relax))
     return Solution.join(pieces)
 
 
@@ -169,15 +171,14 @@ def _on_support(problem: Problem, kept: Mask, selection: Solution, relax: float)
     if not kept.any() or (relax < 1 and np.isinf(selection.lams).all()):
         return replace(selection, lams=lams)
     if relax == 1:
-        problem = replace(problem, penalty=problem.penalty.dropped())
+        problem = problem.unpenalized()
     else:
         lams = selection.lams * (1 - relax)
-    coef = problem.all_coefs(selection, 0)
-    lower, upper = (np.where(kept, edge, coef) for edge in (problem.lower, problem.upper))
-    route = Route(replace(problem, lower=lower, upper=upper))
+    route = Route(problem.holding(~kept, problem.all_coefs(selection, 0)))
     finite = np.isfinite(lams)
     refits = route.solve(lams[finite])
     if finite.all():
         return refits
     held = _on_support(problem, kept, selection.take(np.flatnonzero(~finite)), relax)
-    return Solution.join([held, refits]).take(np.argsort(np.argsort(finite, kind="stable")))
+    joined_order = np.argsort(finite, kind="stable")
+    return Solution.join([held, refits]).take(np.argsort(joined_order))

@@ -39,7 +39,8 @@ def metric_name(metric: Any) -> str:
 def is_scorer(metric: Callable[..., Any]) -> bool:
     """Tell a ``scorer(estimator, X, y)`` from a ``function(y, prediction)``."""
     positional = [p for p in signature(metric).parameters.values() if p.kind < p.VAR_POSITIONAL]
-    return sum(p.default is p.empty and p.name != "sample_weight" for p in positional) == 3
+    required = [p for p in positional if p.default is p.empty and p.name != "sample_weight"]
+    return len(required) == 3
 
 
 def read_function(function: Callable[..., Any], loss: Loss, data: Dataset) -> tuple[Score, int]:
@@ -120,8 +121,9 @@ def _for_any_fold(score: Score, data: Dataset) -> Score:
     if not data.one_hot:
         return score
     y, weights = trial_rows(data)
-    others, padded = y[:, y.sum(axis=0).argmin()] == 0, partial(_with_every_class, score)
-    fold = y[others], weights[others]
+    rarest = y.sum(axis=0).argmin()
+    others = y[:, rarest] == 0
+    fold, padded = (y[others], weights[others]), partial(_with_every_class, score)
     return padded if not _works(score, *fold) and _works(padded, *fold) else score
 
 
@@ -172,7 +174,10 @@ class _Function:
     def _values(self, y: Floats, predictions: Floats, weights: Floats) -> Floats:
         if self.outcomes:
             y, predictions, weights = as_outcomes(y, predictions, weights)
-        y = y.argmax(axis=1) if self.codes else y[:, 0] if self.once else y
+        if self.codes:
+            y = y.argmax(axis=1)
+        elif self.once:
+            y = y[:, 0]
         uneven = np.ptp(weights) > 0
         parameter = signature(self.function).parameters.get("sample_weight")
         weighted = parameter is not None and (uneven or parameter.default is parameter.empty)

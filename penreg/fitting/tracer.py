@@ -24,11 +24,14 @@ from penreg.results.path import Path
 from penreg.results.relaxed import PartlyRelaxedPath
 from penreg.runtime.threads import own_threads
 from penreg.solution import Solution
-from penreg.solvers.base import Form
 from penreg.solvers.grid import automatic_lams
 from penreg.solvers.route import Route
 from penreg.stacked import build_problem
 from penreg.terms.losses import weighted_quantile
+
+# Products with fewer entries of X don't wake BLAS's threads, and factorizations of a longer side
+# are best left to them.
+_FEW_ENTRIES, _LONG_SIDE = 20_000, 2000
 
 
 class Tracer:
@@ -52,9 +55,7 @@ class Tracer:
         if condense and spec.condensable:
             data, condense = _condensed(spec, data), False
         self._data = data
-        # Small products don't wake BLAS's threads, and huge factorizations are best left to them.
-        moderate = data.X.size > 20_000 and (min(data.X.shape) <= 2000 or is_sparse(data.X))
-        self._cores = own_threads if moderate else nullcontext
+        self._cores = own_threads if _is_moderate(data) else nullcontext
         with self._cores():
             self.problem = build_problem(spec, data, PilotFits(spec, data))
             if condense and self.problem.loss.quadratic and not data.responses:
@@ -87,10 +88,13 @@ class Tracer:
     def solve(self, grid: Grid) -> tuple[Solution, Floats | None]:
         """Return the solution on a grid, and its budgets in the constrained forms."""
         if grid.budgets is not None:
-            return self._solve(grid.budgets, "budget"), grid.budgets
+            with self._cores():
+                solution = self._route.solve(grid.budgets, "budget")
+                return _with_median_intercept(self.problem, solution), grid.budgets
         if grid.max_losses is not None:
             with self._cores():
-                solution = _levelled(self.problem, self._route.within_losses(grid.max_losses))
+                solution = self._route.within_losses(grid.max_losses)
+                solution = _with_median_intercept(self.problem, solution)
             return solution, self.problem.penalty.value(solution.columns, solution.coefs)
         lams = grid.lams
         if lams is None:
@@ -114,14 +118,10 @@ class Tracer:
         """
         with self._cores():
             solve = self._route.while_finite if may_end else self._route.solve
-            solution = _levelled(self.problem, solve(lams))
+            solution = _with_median_intercept(self.problem, solve(lams))
         if form == "penalized":
             return solution, None
         return solution, self.problem.penalty.value(solution.columns, solution.coefs)
-
-    def _solve(self, targets: Floats, form: Form) -> Solution:
-        with self._cores():
-            return _levelled(self.problem, self._route.solve(targets, form))
 
     def refit(self, solution: Solution, *, may_end: bool, partly: bool = False) -> Solution:
         """Return the fits to report: the solution, or its relaxed refits, which may be fewer."""
@@ -129,7 +129,7 @@ class Tracer:
             return solution
         with self._cores():
             refits = refit(self.problem, solution, self._relax, may_end=may_end, partly=partly)
-        return _levelled(self.problem, refits)
+        return _with_median_intercept(self.problem, refits)
 
     def value_of(self, target: Target) -> float:
         """Return a target's value. A fraction is of P(b) at the unpenalized fit."""
@@ -180,6 +180,12 @@ class Tracer:
         return self.path(self.grid_at(target))[0]
 
 
+def _is_moderate(data: Dataset) -> bool:
+    """Tell whether X is of a size at which penreg's own threads should replace BLAS's."""
+    X = data.X
+    return bool(X.size > _FEW_ENTRIES and (min(X.shape) <= _LONG_SIDE or is_sparse(X)))
+
+
 def _condensed(spec: Specification, data: Dataset) -> Dataset:
     return pool(cross_products(data)).as_rows(data, intercept=spec.intercept)
 
@@ -196,7 +202,7 @@ def _as_least_squares(problem: Problem, data: Dataset) -> tuple[Problem, Dataset
     return replace(plain, stated_loss=problem.stated_loss, readings=problem.readings), data
 
 
-def _levelled(problem: Problem, solution: Solution) -> Solution:
+def _with_median_intercept(problem: Problem, solution: Solution) -> Solution:
     """Give an intercept that the loss ignores the value at which the median residual is 0.
 
     That is the convention in rank regression (Hettmansperger and McKean 2011).

@@ -41,13 +41,13 @@ class Candidate:
     label: str = ""
     stated_loss: Loss | None = None
 
-    def blamed(self) -> AbstractContextManager[None]:
+    def labelling_errors(self) -> AbstractContextManager[None]:
         """Add the label to any error."""
-        return blaming(self.label)
+        return labelling_errors(self.label)
 
 
 @contextmanager
-def blaming(label: str) -> Iterator[None]:
+def labelling_errors(label: str) -> Iterator[None]:
     """Note on any error which model, of several, it is about."""
     try:
         yield
@@ -144,7 +144,7 @@ def _score(trial: Trial, folds: Folds, fold: int, training: Dataset) -> FoldScor
     assert targets is not None
     errors = np.full(len(targets), np.nan)
     solved, partial = np.zeros((2, len(targets)), dtype=bool)
-    with candidate.blamed(), suppress(UnboundedError):
+    with candidate.labelling_errors(), suppress(UnboundedError):
         whole = folds.whole if shares_gram else None
         tracer = Tracer(candidate.spec, training, condense=False, relax=relax, whole=whole)
         for places, part in _zero_lambda_last(grid):

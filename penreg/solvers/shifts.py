@@ -29,7 +29,7 @@ def without_absorbed(problem: Problem) -> Problem:
         return problem
     triangle = problem.design.triangle(free, contrasts)
     absorbed = np.isin(np.arange(len(problem.lower)), free[triangle.order[triangle.rank :]])
-    return _held_at_zero(problem, absorbed) if absorbed.any() else problem
+    return problem.holding(absorbed, 0.0) if absorbed.any() else problem
 
 
 def with_reference_class(problem: Problem) -> Problem:
@@ -38,12 +38,7 @@ def with_reference_class(problem: Problem) -> Problem:
         return problem
     held = problem.free.reshape(-1, len(problem.absent)) & problem.absent
     held[_shiftable(problem), np.flatnonzero(~problem.absent)[-1]] = True
-    return _held_at_zero(problem, held.ravel())
-
-
-def _held_at_zero(problem: Problem, held: Mask) -> Problem:
-    lower, upper = (np.where(held, 0.0, edge) for edge in (problem.lower, problem.upper))
-    return replace(problem, lower=lower, upper=upper)
+    return problem.holding(held.ravel(), 0.0)
 
 
 def centred_classes(problem: Problem, solution: Solution) -> Solution:

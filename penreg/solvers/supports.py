@@ -26,10 +26,11 @@ from penreg.solvers.reweighted import Reweighted
 from penreg.solvers.shrinkage_gap import loss_gaps
 from penreg.stacked import StackedProblem
 
+_SOLVER = "native (Newton)"
 _COLLINEAR = 1e-6  # A pivot under this share of its column's sum of squares calls for QR.
 _AIM = 1e-5  # The last step's Newton decrement, as a share of tol.
 _LAGGING = 1 / 16  # A step that leaves more of the decrement calls for weights of its own.
-_MOST_STEPS, _MOST_HALVINGS = 30, 20
+_MOST_STEPS, _MOST_HALVINGS = 30, 20  # A fit that needs more is left to the general solvers.
 _ENTRIES_AT_ONCE = 1 << 20  # Of eta.
 
 
@@ -40,29 +41,38 @@ def refits_by_newton(problem: Problem, selection: Solution) -> tuple[list[Soluti
     """
     if not _suits(problem):
         return [], None
-    chosen = problem.movable & ~problem.penalty.support
-    candidates = np.union1d(selection.columns, np.flatnonzero(chosen))
-    chosen = np.tile(chosen[candidates], (len(selection), 1))
-    chosen[:, np.searchsorted(candidates, selection.columns)] |= selection.coefs != 0
-    few = np.logical_or.accumulate(chosen).sum(axis=1) <= MOST_COLUMNS
-    chosen = chosen[: _leading(few & (chosen.sum(axis=1) < len(problem.y)))]
-    if len(chosen) == 0:
+    columns, supports = _supports(problem, selection)
+    if len(supports) == 0:
         return [], None
-    is_new = np.r_[True, np.diff(chosen, axis=0).any(axis=1)]
-    order = in_order_of_entry(chosen)
-    newton = _Newton(problem, candidates[order])
-    pieces = newton.along(chosen[is_new][:, order])
-    places = np.cumsum(is_new) - 1
+    is_new = np.r_[True, np.diff(supports, axis=0).any(axis=1)]  # Neighbours often select alike.
+    order = in_order_of_entry(supports)
+    newton = _Newton(problem, columns[order])
+    pieces = newton.along(supports[is_new][:, order])
+    places = np.cumsum(is_new) - 1  # Each point's place among the distinct supports.
     places = places[places < sum(map(len, pieces))]
     separated = None
     if newton.separated:
         separated = np.zeros(len(problem.lower), dtype=bool)
-        separated[candidates] = chosen[len(places)]
+        separated[columns] = supports[len(places)]
     if not pieces:
         return [], separated
     refits = Solution.join(pieces).take(places)
     used = refits.coefs.any(axis=0)
     return [replace(refits, columns=refits.columns[used], coefs=refits.coefs[:, used])], separated
+
+
+def _supports(problem: Problem, selection: Solution) -> tuple[Indices, Mask]:
+    """Return the columns that may be refitted, and which of them each point refits.
+
+    The points end before the columns are as many as the rows, or too many for one Gram matrix.
+    """
+    unpenalized = problem.movable & ~problem.penalty.support
+    columns = np.union1d(selection.columns, np.flatnonzero(unpenalized))
+    supports = np.tile(unpenalized[columns], (len(selection), 1))
+    supports[:, np.searchsorted(columns, selection.columns)] |= selection.coefs != 0
+    gram_is_small = np.logical_or.accumulate(supports).sum(axis=1) <= MOST_COLUMNS
+    determined = supports.sum(axis=1) < len(problem.y)
+    return columns, supports[: _leading(gram_is_small & determined)]
 
 
 def _suits(problem: Problem) -> bool:
@@ -93,7 +103,8 @@ class _Newton:
     def along(self, supports: Mask) -> list[Solution]:
         """Return the fits on the supports before the first that has no certified one."""
         largest = max(_ENTRIES_AT_ONCE // len(self._problem.y), 1)
-        pieces, size = [], largest if self._problem.loss.quadratic else 1
+        size = largest if self._problem.loss.quadratic else 1  # Least squares has one C for all.
+        pieces = []
         while len(supports):
             with np.errstate(all="ignore"):  # A point that overflows lags, and is left out.
                 piece = self._batch(supports[:size])
@@ -105,7 +116,8 @@ class _Newton:
 
     def _batch(self, supports: Mask) -> Solution | None:
         """Return the fits on the first support, and on those after it that its weights serve."""
-        problem, seen = self._problem, np.flatnonzero(supports.any(axis=0)).max(initial=-1) + 1
+        problem = self._problem
+        seen = np.flatnonzero(supports.any(axis=0)).max(initial=-1) + 1  # The rest enter later.
         block, supports = self._block.take(slice(seen)), supports[:, :seen]
         coefs, intercepts = self._coef[:seen] * supports, np.full(len(supports), self._intercept)
         eta, aim = problem.predictor(block, coefs, intercepts), _AIM * problem.spec.tol
@@ -118,11 +130,12 @@ class _Newton:
             if len(eta) == 0 or self._separates(eta[0]):
                 return None
             theta = problem.dual(eta)
-            steps, lifts, moves, decrements = model.step(theta)
+            steps, intercept_steps, moves, decrements = model.step(theta)
             length = _step_length(problem, eta[0], moves[0])
             eta += moves if length == 1 else length * moves
             coefs[: len(eta)] += length * steps
-            intercepts[: len(eta)] += length * lifts
+            intercepts[: len(eta)] += length * intercept_steps
+            # The batch ends before a support that converges slowly. The first gets new weights.
             lagging = ~(decrements <= np.maximum(_LAGGING * last, aim))
             count = 1 + _leading(~lagging[1:])
             eta, last = eta[:count], decrements[:count]
@@ -145,9 +158,12 @@ class _Newton:
     def _accept(self, coefs: Floats, intercepts: Floats, eta: Floats, gaps: Floats) -> Solution:
         count, seen = coefs.shape
         self._coef[:seen], self._intercept = coefs[-1], intercepts[-1]
-        order, losses = np.argsort(self._columns[:seen]), self._problem.mean_loss(eta[:count])
-        points = self._columns[order], coefs[:, order] + 0.0, intercepts, np.zeros(count)
-        return Solution(*points, losses, gaps, "native (Newton)", True, lambda: [()] * count)
+        order = np.argsort(self._columns[:seen])
+        columns, coefs = self._columns[order], coefs[:, order] + 0.0  # No zero is negative.
+        lams, losses = np.zeros(count), self._problem.mean_loss(eta[:count])
+        return Solution(
+            columns, coefs, intercepts, lams, losses, gaps, _SOLVER, True, lambda: [()] * count
+        )
 
 
 class _Model:
@@ -156,28 +172,28 @@ class _Model:
     def __init__(
         self, problem: Problem, block: Block, columns: Indices, supports: Mask, eta: Floats
     ) -> None:
-        self._problem, self._supports, self._units = (
-            problem,
-            supports,
-            problem.gradient_units[columns],
-        )
+        self._problem, self._supports = problem, supports
+        self._units = problem.gradient_units[columns]
         self._curvature = curvature = problem.loss.curvature(problem.y, eta) * problem.weights
         # Columns centred under C are orthogonal to the intercept.
         self._block = block.centred(curvature) if problem.spec.intercept else block
         self._means = self._block.shift - block.shift
         least = _COLLINEAR * curvature.sum() * problem.design.norms[columns] ** 2
         self._inverses = Inverses.of(self._block.gram(curvature), supports, least)
+        # How many supports come before the first that is collinear.
         self.independent = _leading(self._inverses.signs.sum(axis=1) == supports.sum(axis=1))
 
     def step(self, theta: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         """Return the steps in b, the intercept and eta, and the decrement in units of the gap."""
         supports, totals = self._supports[: len(theta)], self._totals(theta)
         gradients = self._block.correlate(theta) * supports
-        steps, lifts = self._inverses.solve(gradients) * supports, totals / self._curvature.sum()
+        steps = self._inverses.solve(gradients) * supports
+        intercept_steps = totals / self._curvature.sum()
         moves = self._block.predict(steps)
-        moves += lifts[:, None]
-        decrements = np.abs((gradients * steps).sum(axis=1) + totals * lifts)
-        return steps, lifts - steps @ self._means, moves, decrements / self._problem.loss_unit
+        moves += intercept_steps[:, None]
+        decrements = np.abs((gradients * steps).sum(axis=1) + totals * intercept_steps)
+        intercept_steps -= steps @ self._means  # For the columns as they were before centring.
+        return steps, intercept_steps, moves, decrements / self._problem.loss_unit
 
     def gaps(self, eta: Floats, theta: Floats, moves: Floats) -> Floats:
         """Return the gap at eta of theta - C moves, or infinity if that proves nothing."""

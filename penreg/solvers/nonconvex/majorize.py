@@ -41,10 +41,9 @@ def slopes_at(problem: Problem, coef: Floats, lam: float) -> Floats:
 def with_slopes(problem: Problem, slopes: Floats) -> Problem:
     """Return the convex problem with these L1 weights. An infinite one holds its zero."""
     held = np.isinf(slopes)
-    lower, upper = (np.where(held, 0.0, edge) for edge in (problem.lower, problem.upper))
     # A column that is held must still count as penalized, by a weight of an ordinary size.
     slopes = np.where(held, slopes[~held].max(initial=0.0) or 1.0, slopes)
-    return replace(problem, penalty=problem.penalty.with_slopes(slopes), lower=lower, upper=upper)
+    return replace(problem, penalty=problem.penalty.with_slopes(slopes)).holding(held, 0.0)
 
 
 def tangent(problem: Problem, coef: Floats, lam: float) -> Problem:

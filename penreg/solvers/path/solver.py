@@ -61,12 +61,10 @@ class ConvexSolver(Solver):
             return
         near = earlier._last.on(np.union1d(earlier._last.used, np.flatnonzero(problem.origin)))
         lower, upper = problem.lower[near.columns], problem.upper[near.columns]
-        if (
-            type(method) is type(earlier._method)
-            and (near.coefs.clip(lower, upper) == near.coefs).all()
-        ):
+        feasible = ((lower <= near.coefs) & (near.coefs <= upper)).all()
+        if feasible and type(method) is type(earlier._method):
             method.resume(earlier._method)
-            near = replace(near, lams=np.array([lam * self._varies]))
+            near = replace(near, lams=np.array([lam if self._varies else 0.0]))
             self._driver = Driver(problem, method, self._later, near, near.gradients(problem)[0])
             self._resumed = True
 

@@ -63,7 +63,8 @@ class Clusters(Method):
         coefs = np.empty((len(lams), len(Z)))
         state, ranking = _ranked(view * starts.coefs[-1], len(roots))
         trace(state, ranking, Z, roots * problem.y, weights, lams, coefs)
-        return Iterates(working.columns, coefs / view + 0.0, np.zeros(len(lams)), lams), reached
+        intercepts = np.zeros(len(lams))  # Both y and the columns are centred, if there is one.
+        return Iterates(working.columns, coefs / view + 0.0, intercepts, lams), reached
 
 
 def _ranked(coef: Floats, rows: int) -> tuple[GramState, Ranking]:
