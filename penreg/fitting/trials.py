@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from penreg.arrays import Floats, Mask
+from penreg.arrays import Floats, Indices, Mask
 from penreg.data.dataset import Dataset
 from penreg.errors import InfeasibleError, UnboundedError
 from penreg.fitting.folds import Folds
@@ -137,7 +137,7 @@ def _score_fold(folds: Folds, round_: _Round, task: _Task) -> list[FoldScores]:
 def _score(trial: Trial, folds: Folds, fold: int, training: Dataset) -> FoldScores:
     """Score the points that have a finite optimum on a fold's training rows.
 
-    If some penalized point has none, nor has the one at lambda 0, so that comes last.
+    If some point has none, nor have those at smaller lambdas, so the largest come first.
     """
     candidate, grid, metric, relax, shares_gram = trial
     targets = grid.targets
@@ -147,13 +147,12 @@ def _score(trial: Trial, folds: Folds, fold: int, training: Dataset) -> FoldScor
     with candidate.labelling_errors(), suppress(UnboundedError):
         whole = folds.whole if shares_gram else None
         tracer = Tracer(candidate.spec, training, condense=False, relax=relax, whole=whole)
-        for places, part in _zero_lambda_last(grid):
+        for points, part in _in_path_order(grid):
             solution = _solve_fold(tracer, part)
             # Under a penalty that levels off, even partial refits may end before the path does.
             fits = tracer.refit(
                 solution, may_end=not has_budget(candidate.spec.penalty), partly=True
             )
-            points = np.arange(len(targets))[places]
             if solution.ending:
                 points = points[np.isin(targets[points], solution.lams)]
             points = points[: len(fits)]
@@ -178,9 +177,11 @@ def _solve_fold(tracer: Tracer, grid: Grid) -> Solution:
         return tracer.solve(replace(grid, budgets=np.maximum(grid.budgets, error.least)))[0]
 
 
-def _zero_lambda_last(grid: Grid) -> list[tuple[Mask | slice, Grid]]:
-    """Split a grid into its penalized points and those at lambda 0, each with their places."""
-    if grid.lams is None or grid.lams.all():
-        return [(slice(None), grid)]
-    parts = grid.lams > 0, grid.lams == 0
-    return [(points, Grid(lams=grid.lams[points])) for points in parts if points.any()]
+def _in_path_order(grid: Grid) -> list[tuple[Indices, Grid]]:
+    """Split a grid into its falling positive lambdas and its zeros, each with their places."""
+    assert grid.targets is not None
+    if grid.lams is None:
+        return [(np.arange(len(grid.targets)), grid)]
+    order = np.argsort(-grid.lams, kind="stable")
+    parts = np.split(order, [np.count_nonzero(grid.lams)])
+    return [(places, Grid(lams=grid.lams[places])) for places in parts if len(places)]

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
+from scipy.special import expit
 from sklearn.metrics import log_loss
 
 import penreg as pr
@@ -107,3 +108,14 @@ def test_columns_that_separate_together_are_relaxed_in_part():
     assert_allclose(cv.fit_min.coef, same.fit_min.coef, atol=1e-6)
     assert "1 of 2 points have no unpenalized refit" in cv.summary()
     assert "at 0.1 * lambda" in cv.fit_min.summary()
+
+
+def test_the_order_of_lambdas_does_not_matter_where_a_folds_refits_end():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(45, 12))
+    y = 1 * (rng.random(45) < expit(2 * X[:, 0] - 2 * X[:, 1] + X[:, 2]))
+    model, lams = pr.Model(pr.Logistic(), pr.SCAD()), np.geomspace(0.3, 0.05, 8)
+    falling, rising = (model.cv(X, y, lams=g, relax=True, folds=5) for g in (lams, lams[::-1]))
+    assert np.isnan(falling.mean).any()
+    assert not rising.folds_left_out
+    assert_allclose(rising.mean[::-1], falling.mean)
