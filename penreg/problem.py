@@ -435,3 +435,11 @@ class Problem:
     def unpenalized(self) -> Problem:
         """Return the problem at lambda = 0, with nothing to choose among its solutions."""
         return replace(self, penalty=self.penalty.dropped())
+
+    def unpenalized_in_domain(self) -> Problem:
+        """Return the limit as lambda falls to 0, for a penalty that is not finite everywhere."""
+        return replace(self.unpenalized(), fixed=self.fixed.with_domain_of(self.penalty))
+
+    def leaves_domain(self, columns: Indices, coefs: Floats) -> bool:
+        """Tell whether the penalty is infinite or undefined at some row of `coefs`."""
+        return not np.isfinite(self.penalty.value(columns, coefs)).all()

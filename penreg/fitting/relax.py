@@ -170,11 +170,13 @@ def _on_support(problem: Problem, kept: Mask, selection: Solution, relax: float)
     # Nothing can move without a column, or at a budget so tight that lambda is infinite.
     if not kept.any() or (relax < 1 and np.isinf(selection.lams).all()):
         return replace(selection, lams=lams)
+    on_support = problem.holding(~kept, problem.all_coefs(selection, 0))
     if relax == 1:
-        problem = problem.unpenalized()
-    else:
-        lams = selection.lams * (1 - relax)
-    route = Route(problem.holding(~kept, problem.all_coefs(selection, 0)))
+        refits = Route(on_support.unpenalized()).solve(lams)
+        if problem.leaves_domain(refits.columns, refits.coefs[:1]):
+            return Route(on_support.unpenalized_in_domain()).solve(lams)
+        return refits
+    lams, route = selection.lams * (1 - relax), Route(on_support)
     finite = np.isfinite(lams)
     refits = route.solve(lams[finite])
     if finite.all():

@@ -12,7 +12,7 @@ from penreg.data.checks import is_sparse
 from penreg.data.condense import cross_products, pool, worth_condensing
 from penreg.data.dataset import Dataset
 from penreg.data.fold_gram import FoldGram
-from penreg.errors import UnboundedError
+from penreg.errors import InputError, UnboundedError
 from penreg.fitting.grid import Grid, Target
 from penreg.fitting.pilot import PilotFits
 from penreg.fitting.relax import refit, require_selection, still_penalized
@@ -137,6 +137,11 @@ class Tracer:
             return target.value
         budgets = self.solve_lams(np.zeros(1), "constrained")[1]
         assert budgets is not None
+        if not np.isfinite(budgets[0]):
+            raise InputError(
+                "fraction is a share of the penalty at the unpenalized fit, where this one is "
+                "infinite. Give budget or lam."
+            )
         return target.value * float(budgets[0])
 
     def grid_at(self, target: Target) -> Grid:

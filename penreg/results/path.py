@@ -96,7 +96,7 @@ class Path(Fitted):
         spent = problem.penalty.value(*at, solution.lams)
         objectives = solution.losses + (problem.fixed.value(*at) if spec.fixed else 0.0)
         if budgets is None:
-            objectives += solution.lams * spent
+            objectives += solution.lams * np.where(solution.lams > 0, spent, 0.0)  # P may be inf.
         form = "penalized" if budgets is None else "constrained"
         if budgets is None:
             budgets = spent if has_budget(spec.penalty) else np.full(len(spent), np.nan)

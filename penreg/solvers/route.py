@@ -152,7 +152,8 @@ class Route:
         basis = Orthonormalized.of(unpenalized)
         if basis is None or basis.rank_deficient:
             return None
-        return Route(unpenalized, basis).solve(np.zeros(1))
+        end = Route(unpenalized, basis).solve(np.zeros(1))
+        return None if problem.leaves_domain(end.columns, end.coefs) else end
 
     @contextmanager
     def _diagnosing(self) -> Iterator[None]:

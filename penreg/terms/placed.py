@@ -19,7 +19,7 @@ from penreg.terms.context import Context
 from penreg.terms.custom import CustomPenalty
 from penreg.terms.groups import Groups
 from penreg.terms.penalty import Penalty
-from penreg.terms.profile import needs_profile
+from penreg.terms.profile import domain_of, needs_profile
 from penreg.terms.profiled import ProfiledPenalty
 from penreg.terms.recognition.collector import Reading
 from penreg.terms.recognition.elementwise import UnreadableError
@@ -90,6 +90,20 @@ class _Restricted(Penalty):
         full = np.zeros(self._size)
         full[self._kept] = beta
         return full
+
+
+class _Domain(Penalty):
+    """The limit of lambda times a term as lambda falls: 0 on its domain, and infinite elsewhere."""
+
+    may_ignore_signs = False
+
+    def __init__(self, term: Penalty) -> None:
+        self._term = term
+
+    def expression(self, beta: cp.Expression) -> cp.Expression:
+        import cvxpy as cp
+
+        return cp.transforms.indicator(domain_of(self._term.expression(beta)), np.inf)
 
 
 @dataclass(frozen=True)
@@ -272,6 +286,11 @@ class PlacedPenalty:
     def dropped(self) -> PlacedPenalty:
         """Return no penalty, on the same columns."""
         return PlacedPenalty(Shrinkage(self.shrinkage.size), (), self.excluded)
+
+    def with_domain_of(self, other: PlacedPenalty) -> PlacedPenalty:
+        """Return this penalty, made infinite outside the domain of another."""
+        domains = (replace(c, term=_Domain(c.term)) for c in other.couplings)
+        return replace(self, couplings=(*self.couplings, *domains))
 
     @property
     def coupled(self) -> Mask:

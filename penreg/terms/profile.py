@@ -147,3 +147,16 @@ def own_constraints(expression: Any) -> list[cp.Constraint]:
     if isinstance(expression, indicator):
         return list(expression.args)
     return [constraint for argument in expression.args for constraint in own_constraints(argument)]
+
+
+def domain_of(expression: Any) -> list[cp.Constraint]:
+    """Return the constraints of an expression's indicators, and of its atoms' domains.
+
+    CVXPY's own `domain` fails on an indicator.
+    """
+    from cvxpy.transforms import indicator
+
+    if isinstance(expression, indicator) or not expression.args:
+        return list(expression.args)
+    inner = (constraint for argument in expression.args for constraint in domain_of(argument))
+    return [*expression._domain(), *inner]

@@ -6,6 +6,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.optimize import lsq_linear
 
 import penreg as pr
 
@@ -84,3 +85,34 @@ def test_a_barrier_leaks_no_warnings():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert (model.path(Z, Z.sum(axis=1), points=3).coefs > 0).all()
+
+
+def at_most_one_by_own_variable(b):
+    room = cp.Variable(b.size, nonneg=True)
+    return cp.norm1(b), [b + room == 1]
+
+
+@pytest.mark.parametrize(
+    ("function", "bounds"),
+    [
+        (lambda b: (cp.norm1(b), [b <= 1]), (-np.inf, 1)),
+        (at_most_one_by_own_variable, (-np.inf, 1)),
+        (lambda b: -cp.sum(cp.entr(b)), (0, np.inf)),
+    ],
+)
+def test_an_unpenalized_fit_stays_in_the_penaltys_domain(function, bounds):
+    expected = lsq_linear(X - X.mean(axis=0), Y - Y.mean(), bounds, method="bvls").x
+    model = pr.Model(pr.Squared(), pr.CustomPenalty(function))
+    for target in ({"lam": 0}, {"budget": 100}, {"fraction": 1}, {"lam": 1e-4, "relax": True}):
+        fit = model.fit(X, Y, **target)
+        assert_allclose(fit.coef, expected, atol=1e-4)
+        assert np.isfinite(fit.objective)
+
+
+def test_a_barrier_has_an_objective_at_lambda_zero_but_no_fraction():
+    model = pr.Model(pr.Squared(), pr.CustomPenalty(lambda b: -cp.sum(cp.log(b))))
+    fit = model.fit(X, Y, lam=0)
+    assert fit.coef.min() == 0
+    assert fit.objective == fit.loss
+    with pytest.raises(pr.InputError, match="where this one is infinite"):
+        model.fit(X, Y, fraction=0.5)

@@ -185,6 +185,8 @@ class Ends:
         """The solution at lambda = 0; of several, the one of least penalty."""
         problem = self._problem
         plain = self._solve_plain(with_reference_class(problem.unpenalized()))
+        if problem.leaves_domain(plain.iterates.columns, plain.iterates.coefs):
+            plain = self._solve_plain(problem.unpenalized_in_domain())
         held = as_the_loss_sees(_held_on_bounds(problem, plain.iterates))
         if problem.fixed.support.any() or is_unique(held, plain.iterates):
             return Vertex.of(problem, plain)
