@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -31,9 +32,17 @@ def is_current(term: Term, method: str) -> bool:
     return issubclass(author(term, method), author(term, "expression"))
 
 
+def inherits_stale(term: Term, base: type, formula: str, methods: Iterable[str]) -> bool:
+    """Tell whether any of `methods` was written for a parent's `formula`. The `base`'s suit any."""
+    writer = author(term, formula)
+    authors = (author(term, method) for method in methods)
+    return any(cls is not base and not issubclass(cls, writer) for cls in authors)
+
+
 def readied(term: T, method: str, *arguments: Any) -> T:
     """Call `prepare` or the like, unless it is a parent's, which would replace the term."""
     written = "conditions" if hasattr(term, "conditions") else "expression"
-    if is_users(term, written) and not issubclass(author(term, method), author(term, written)):
+    is_parents = not issubclass(author(term, method), author(term, written))
+    if is_users(term, written) and is_parents:
         return term
     return getattr(term, method)(*arguments)

@@ -63,11 +63,12 @@ class Bounds(Constraint):
         return [coef[above] >= lower[above], coef[below] <= upper[below]]
 
     def _limits(self, context: Context) -> tuple[Floats, Floats]:
-        lower, upper = (
-            context.expand(far if given is None else given, f"Bounds' {side}", far)
-            for side, given, far in (("lower", self.lower, -np.inf), ("upper", self.upper, np.inf))
+        lower = -np.inf if self.lower is None else self.lower
+        upper = np.inf if self.upper is None else self.upper
+        return (
+            context.expand(lower, "Bounds' lower", -np.inf),
+            context.expand(upper, "Bounds' upper", np.inf),
         )
-        return lower, upper
 
 
 class Linear(Constraint):
@@ -116,20 +117,19 @@ class Linear(Constraint):
         return np.bincount(self._matrix(size).indices, minlength=size) > 0
 
     def conditions(self, coef: cp.Expression) -> list[cp.Constraint]:
-        A, (equal, above, below) = self._matrix(coef.size), self._kinds()
-        return [
-            *([A[equal] @ coef - self.upper[equal] == 0] if equal.any() else []),
-            *([A[above] @ coef >= self.lower[above]] if above.any() else []),
-            *([A[below] @ coef <= self.upper[below]] if below.any() else []),
-        ]
+        A = self._matrix(coef.size)
+        equal = self.lower == self.upper
+        conditions = []
+        if equal.any():
+            conditions.append(A[equal] @ coef - self.upper[equal] == 0)
+        if (above := ~equal & (self.lower > -np.inf)).any():
+            conditions.append(A[above] @ coef >= self.lower[above])
+        if (below := ~equal & (self.upper < np.inf)).any():
+            conditions.append(A[below] @ coef <= self.upper[below])
+        return conditions
 
     def rows(self, size: int) -> tuple[Matrix, Floats, Floats]:
         return self._matrix(size), self.lower, self.upper
-
-    def _kinds(self) -> tuple[Mask, Mask, Mask]:
-        """Return the rows that are equations, and the others that have each limit."""
-        equal = self.lower == self.upper
-        return equal, ~equal & (self.lower > -np.inf), ~equal & (self.upper < np.inf)
 
     def _matrix(self, size: int) -> Matrix:
         return Context.unnamed(size).align(self.A, "Linear's A")

@@ -18,6 +18,7 @@ from penreg.errors import InputError
 
 #: One number for every column, one for each, or a mapping from some columns to numbers.
 PerColumn = float | Floats | dict[Any, float]
+_NO_DATA = "This term learns from the data, so only a Model can use it."
 
 
 class Numbered(dict[Any, Any]):
@@ -53,22 +54,22 @@ class Pilot:
     @property
     def coef(self) -> Floats:
         """Rough coefficients, in the data's units."""
-        raise InputError("This term learns from the data, so only a Model can use it.")
+        raise InputError(_NO_DATA)
 
     @property
     def y_scale(self) -> float:
         """The spread of y, or 1 if the coefficients are free of its units."""
-        raise InputError("This term learns from the data, so only a Model can use it.")
+        raise InputError(_NO_DATA)
 
     @property
     def residual_scale(self) -> float:
         """A robust estimate of the residuals' standard deviation."""
-        raise InputError("This term learns from the data, so only a Model can use it.")
+        raise InputError(_NO_DATA)
 
     @property
     def theta(self) -> float:
         """An estimate of the negative binomial's theta."""
-        raise InputError("This term learns from the data, so only a Model can use it.")
+        raise InputError(_NO_DATA)
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ class RiskSets:
         counts = np.diff(self.bounds)
         self._leader, self._ties = np.repeat(self.bounds[:-1], counts), np.repeat(counts, counts)
         died = np.add.reduceat(weights[self.events], self.bounds[:-1])
-        self._mass = np.repeat(died, counts) / self._ties
+        self._mean_weight = np.repeat(died, counts) / self._ties
         taken = np.arange(len(times)) - self._leader
         self._remaining = 1 - efron * taken / self._ties  # The share of the ties' risk that counts.
 
@@ -64,7 +64,7 @@ class RiskSets:
     def _packed(self) -> tuple[Floats, int, Indices]:
         from penreg.terms.cox_kernel import pack
 
-        return pack(self._graph, self._weights, self.events, self._mass)
+        return pack(self._graph, self._weights, self.events, self._mean_weight)
 
     def tables(self) -> tuple[Floats, Indices]:
         """Return the risk sets as the kernels take them, with fresh room to work in."""
@@ -116,8 +116,8 @@ class RiskSets:
 
     def saturated(self) -> Floats:
         """Return each row's loss if tied events had all the risk in their set, in equal parts."""
-        losses, totals = np.zeros(len(self.y)), self._mass * self._ties * self._remaining
-        losses[self.events] = self._mass / self._weights[self.events] * np.log(totals)
+        losses, totals = np.zeros(len(self.y)), self._mean_weight * self._ties * self._remaining
+        losses[self.events] = self._mean_weight / self._weights[self.events] * np.log(totals)
         return losses
 
     def expression(self, eta: cp.Expression) -> cp.Expression:
@@ -126,7 +126,7 @@ class RiskSets:
         from scipy.sparse import csr_array
 
         log_totals, cones = self._graph.log_totals(eta + np.log(self._weights))
-        count, shares = len(self.events), self._mass / self._weights[self.events]
+        count, shares = len(self.events), self._mean_weight / self._weights[self.events]
         to_rows = csr_array((shares, (self.events, np.arange(count))), (len(self.y), count))
         losses = to_rows @ log_totals - cp.multiply(self.y[:, EVENT], eta)
         return losses + cp.transforms.indicator([cones])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -45,19 +44,25 @@ class _FromFunction(Term):
         if not callable(function):
             raise InputError(f"{type(self).__name__} takes a function; got {function!r}.")
         self.function, self.name = function, name
-        parameters, given = _parameters(function), len(self._arguments)
-        self.needs_rows = any(p.name == "data" and p.default is p.empty for p in parameters[given:])
-        names = tuple(parameter.name for parameter in parameters[:given])
+        parameters, count = _parameters(function), len(self._arguments)
+        self.needs_rows = any(p.name == "data" and p.default is p.empty for p in parameters[count:])
+        names = tuple(parameter.name for parameter in parameters[:count])
         if names != self._arguments and set(names) == set(self._arguments):
             self._order = tuple(map(self._arguments.index, names))
-        trials, faults = [] if self.needs_rows else self._trials(), []
+        if not self.needs_rows:
+            self._refuse_if_all_trials_fail()
+
+    def _refuse_if_all_trials_fail(self) -> None:
+        trials, faults = self._trials(), []
         for trial in trials:
-            with suppress(vetting.EvaluationError):  # It may need the data's own size.
-                try:
-                    trial()
-                    return
-                except vetting.TermError as fault:
-                    faults.append(fault)
+            try:
+                trial()
+            except vetting.EvaluationError:
+                continue  # The function may need the data's own size, so this shows nothing.
+            except vetting.TermError as fault:
+                faults.append(fault)
+            else:
+                return
         if faults and len(faults) == len(trials):
             raise faults[0]
 
@@ -96,10 +101,10 @@ class _FromFunction(Term):
         if not isinstance(expression, cp.Expression):
             return expression
         vetting.require_conditions(self, constraints)
-        # Only a `Profile` evaluates it, which sees to the constraints itself.
-        return (
-            expression + cp.transforms.indicator(constraints, np.inf) if constraints else expression
-        )
+        if not constraints:
+            return expression
+        # No tolerance is needed: only a `Profile` evaluates it, and that imposes the constraints.
+        return expression + cp.transforms.indicator(constraints, np.inf)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name or brief(self.function)})"

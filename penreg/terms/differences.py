@@ -23,6 +23,11 @@ if TYPE_CHECKING:
 _LONG = 500
 # A difference below this share of its terms comes from scaling them, and counts as 0.
 _ROUND_OFF = 2e-15
+# A tiny higher difference still curves a long trend, so it gets only this share of a tolerance.
+_STRICTER = 1e-3
+# The diagonal of the saddle-point system that projects on D b = 0. The first balances its blocks,
+# and the second keeps it regular where rows of D depend on one another.
+_BALANCE, _REGULARIZER = 1e-8, 1e-15
 
 
 class GeneralizedL1(Penalty):
@@ -71,13 +76,16 @@ class GeneralizedL1(Penalty):
 
         D = self.difference_matrix(len(beta))
         counts = np.diff(D.indptr)
-        # A tiny higher difference still curves a long trend, so it must be nearer to 0.
-        near = np.abs(D @ beta) <= abs(D) @ tolerance * np.where(counts > 2, 1e-3, 1.0)
-        pairs = abs(D[near & (counts == 2) & (D.sum(axis=1) == 0)])
-        _, runs = connected_components(pairs.T @ pairs, directed=False)
+        near = np.abs(D @ beta) <= abs(D) @ tolerance * np.where(counts > 2, _STRICTER, 1.0)
+        is_pair = (counts == 2) & (D.sum(axis=1) == 0)
+        fused = abs(D[near & is_pair])
+        _, runs = connected_components(fused.T @ fused, directed=False)
+
         sizes = np.bincount(runs)
-        levels = beta[np.lexsort((beta, runs))[np.cumsum(sizes) - (sizes + 1) // 2]]
-        levels[runs[D[near & (counts == 1)].indices]] = 0.0
+        middles = np.cumsum(sizes) - (sizes + 1) // 2
+        levels = beta[np.lexsort((beta, runs))[middles]]
+        zeroed = D[near & (counts == 1)].indices
+        levels[runs[zeroed]] = 0.0
         held = (beta == 0) | (tolerance == 0)
         levels[runs[held]] = beta[held]
         if (counts[near] > 2).any():
@@ -98,15 +106,15 @@ def _nearest_in_null_space(D: Matrix, beta: Floats, runs: Indices, moving: Indic
     import scipy.sparse as sparse
     from scipy.sparse.linalg import splu
 
-    spread = sparse.csr_array((np.ones(len(moving)), (moving, runs[moving])), (len(beta),) * 2)
+    size = len(beta)
+    spread = sparse.csr_array((np.ones(len(moving)), (moving, runs[moving])), (size, size))
     D = sparse.diags_array(1 / abs(D).sum(axis=1)) @ D
-    A, ones = D @ spread, [sparse.eye_array(size) for size in D.shape[::-1]]
-    # The normal equations would square a condition number that may be n^3. The trace in the
-    # corner allows for rows that depend on one another.
-    system = sparse.block_array([[1e-8 * ones[0], A.T], [A, -1e-15 * ones[1]]], format="csc")
-    solve = splu(system).solve
-    for _ in range(2):
-        beta = beta - spread @ solve(np.r_[np.zeros(len(beta)), D @ beta])[: len(beta)]
+    A = D @ spread
+    # The normal equations would square a condition number that may be n^3.
+    top, bottom = _BALANCE * sparse.eye_array(size), -_REGULARIZER * sparse.eye_array(D.shape[0])
+    solve = splu(sparse.block_array([[top, A.T], [A, bottom]], format="csc")).solve
+    for _ in range(2):  # The second round is iterative refinement.
+        beta = beta - spread @ solve(np.r_[np.zeros(size), D @ beta])[:size]
     return beta
 
 
@@ -154,10 +162,8 @@ class Chain(SizedDifferences):
         return float(jumps.sum(where=jumps > _ROUND_OFF * np.abs(beta[1:])))
 
     def prox(self, v: Floats, step: float) -> Floats:
-        zeros = np.zeros(len(v))
-        return self.prox_beside(
-            np.array([zeros + 1, zeros, zeros - np.inf, zeros + np.inf]), v, step
-        )
+        separable = np.outer([1.0, 0.0, -np.inf, np.inf], np.ones(len(v)))  # No L1, and no bounds.
+        return self.prox_beside(separable, v, step)
 
     def prox_beside(self, separable: Floats, linear: Floats, weight: float) -> Floats:
         """Return argmin_b weight P(b) + Σ_j (a_j b_j² / 2 - linear_j b_j + k_j |b_j|), in a box.

@@ -105,11 +105,8 @@ class Groups(Penalty):
 
     def __init__(self, members: Indices, sizes: Indices, weights: Floats) -> None:
         used = weights > 0
-        self.members, self.sizes, self.weights = (
-            members[np.repeat(used, sizes)],
-            sizes[used],
-            weights[used],
-        )
+        self.members = members[np.repeat(used, sizes)]
+        self.sizes, self.weights = sizes[used], weights[used]
         self._starts = np.cumsum(self.sizes) - self.sizes
 
     def expression(self, beta: cp.Expression) -> cp.Expression:
@@ -122,9 +119,8 @@ class Groups(Penalty):
         if not self.has_prox:
             return None
         groups, radius = np.full(size, -1), np.zeros(size)
-        groups[self.members] = np.repeat(
-            np.minimum.reduceat(self.members, self._starts), self.sizes
-        )
+        firsts = np.minimum.reduceat(self.members, self._starts)
+        groups[self.members] = np.repeat(firsts, self.sizes)
         radius[self.members] = np.repeat(self.weights, self.sizes)
         return Shrinkage(size, {}, groups, radius)
 
@@ -151,10 +147,9 @@ class Groups(Penalty):
         return [Groups(self.members, self.sizes, self.weights * mask) for mask in (apart, ~apart)]
 
     def snap(self, beta: Floats, tolerance: Floats) -> Floats:
+        vanishing = self._lengths(beta) <= self._lengths(tolerance)
         snapped = beta.copy()
-        snapped[
-            self.members[np.repeat(self._lengths(beta) <= self._lengths(tolerance), self.sizes)]
-        ] = 0.0
+        snapped[self.members[np.repeat(vanishing, self.sizes)]] = 0.0
         return snapped
 
     def __repr__(self) -> str:
@@ -174,7 +169,8 @@ def _by_label(labels: list[Any], size: int) -> tuple[Indices, Indices]:
     distinct = [label for label in dict.fromkeys(labels) if not is_missing(label)]
     code_of = {label: code for code, label in enumerate(distinct)}
     codes = np.array([code_of.get(label, -1) for label in labels])
-    return np.bincount(codes[codes >= 0]), np.argsort(codes, kind="stable")[(codes < 0).sum() :]
+    grouped = np.flatnonzero(codes >= 0)
+    return np.bincount(codes[grouped]), grouped[np.argsort(codes[grouped], kind="stable")]
 
 
 def _from_mapping(mapping: dict[Any, Any]) -> list[list[Any]]:
@@ -193,8 +189,6 @@ def _is_list(entry: Any) -> bool:
 
 
 def _as_list(entry: Any) -> list[Any]:
-    return (
-        (entry.tolist() if hasattr(entry, "tolist") else list(entry))
-        if _is_list(entry)
-        else [entry]
-    )
+    if not _is_list(entry):
+        return [entry]
+    return entry.tolist() if hasattr(entry, "tolist") else list(entry)

@@ -8,6 +8,7 @@ import numpy as np
 
 from penreg.arrays import Floats
 from penreg.errors import InputError
+from penreg.terms.likelihoods import require_two_classes
 from penreg.terms.loss import Loss
 from penreg.terms.loss_capabilities import SLIP, LinearPieces, LossProx
 from penreg.terms.losses import pinball_prox, weighted_quantile
@@ -47,11 +48,7 @@ class Hinge(Loss):
     def on_rows(self, y: Floats, weights: Floats) -> Loss:
         if ((y != 0) & (y != 1)).any():
             raise InputError("Hinge needs two classes, but y holds proportions. Use Logistic().")
-        if np.ptp(y) == 0:
-            raise InputError(
-                "Hinge needs two classes, but y has one class only among the rows fitted. "
-                "In cross-validation, each class needs rows in at least two folds."
-            )
+        require_two_classes("Hinge", y)
         return self
 
     def expression(self, y: Floats, eta: cp.Expression) -> cp.Expression:

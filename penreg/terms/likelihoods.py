@@ -9,12 +9,21 @@ import numpy as np
 from penreg.arrays import Floats, Mask, Matrix
 from penreg.errors import InputError
 from penreg.terms.compiled_gradient import CompiledGradient, CompiledLoss
-from penreg.terms.family import PowerFamily, at_each_row, compiled_rowwise, divergence
+from penreg.terms.family import (
+    NEARLY_ZERO,
+    PowerFamily,
+    at_each_row,
+    capped_exp,
+    compiled_rowwise,
+    divergence,
+)
 from penreg.terms.loss import Loss
 from penreg.terms.loss_capabilities import SLIP
 
 if TYPE_CHECKING:
     import cvxpy as cp
+
+_NEARLY_ONE = np.nextafter(1.0, 0.0)  # Keeps log(1 - p) finite.
 
 
 class Logistic(CompiledLoss):
@@ -64,30 +73,26 @@ class Logistic(CompiledLoss):
         """Return the Kullback-Leibler divergence of the fit's probability from y - score."""
         nearer = np.round(y)
         farther = np.abs(nearer - y) + (2 * nearer - 1) * score  # The other class's probability.
-        q = np.clip(farther, 1e-300, 1 - 1e-16)
-        gap = self.value(y, eta) + score * eta + q * np.log(q) + (1 - q) * np.log1p(-q)
-        return np.where((farther < -SLIP) | (farther > 1 + SLIP), np.inf, np.abs(gap))
+        outside = (farther < -SLIP) | (farther > 1 + SLIP)
+        q = np.clip(farther, NEARLY_ZERO, _NEARLY_ONE)
+        gap = self.value(y, eta) + score * eta - _entropy(q)
+        return np.where(outside, np.inf, np.abs(gap))
 
     @property
     def score_range(self) -> tuple[float, float]:
         return -1.0, 1.0
 
     def mean(self, eta: Floats) -> Floats:
-        return 1 / (1 + np.exp(np.minimum(-eta, 700.0)))
+        return 1 / (1 + capped_exp(-eta))
 
     def saturated(self, y: Floats) -> Floats:
-        """Return the entropy -y log y - (1 - y) log(1 - y), which is 0 for labels."""
+        """Return the entropy of a proportion y, and 0 for a label."""
         entropy, mixed = np.zeros(len(y)), _is_mixed(y)
-        share = y[mixed]
-        entropy[mixed] = -share * np.log(share) - (1 - share) * np.log1p(-share)
+        entropy[mixed] = _entropy(y[mixed])
         return entropy
 
     def on_rows(self, y: Floats, weights: Floats) -> Loss:
-        if y.max() == 0 or y.min() == 1:
-            raise InputError(
-                "Logistic needs two classes, but y has one class only among the rows fitted. "
-                "In cross-validation, each class needs rows in at least two folds."
-            )
+        require_two_classes("Logistic", y)
         return self
 
     def best_constant(self, y: Floats, offset: Floats, weights: Floats) -> float:
@@ -143,6 +148,19 @@ class Poisson(PowerFamily):
         """Return the divergence of mu from y - score."""
         other = y - score
         return np.where(other < -SLIP * (1 + y), np.inf, divergence(other, eta))
+
+
+def require_two_classes(name: str, y: Floats) -> None:
+    """Refuse a y that is all 0 or all 1, for the loss of this name."""
+    if y.max() == 0 or y.min() == 1:
+        raise InputError(
+            f"{name} needs two classes, but y has one class only among the rows fitted. "
+            "In cross-validation, each class needs rows in at least two folds."
+        )
+
+
+def _entropy(p: Floats) -> Floats:
+    return -p * np.log(p) - (1 - p) * np.log1p(-p)
 
 
 def _is_mixed(y: Floats) -> Mask:

@@ -18,6 +18,9 @@ from penreg.terms.loss_capabilities import LinearPieces, LossProx
 if TYPE_CHECKING:
     import cvxpy as cp
 
+_HUBER_SCALES = 1.345  # This delta, in standard deviations, is 95% efficient under normal errors.
+_ROUND_OFF = 1e-12  # A cumulative weight that is this share short of a level has reached it.
+
 
 class Squared(Loss):
     """The loss of least squares, which estimates the mean of y.
@@ -207,7 +210,10 @@ class Quantile(_Pinball):
 
     def mean(self, eta: Floats) -> Floats:
         """Give the k-th least tau the k-th least eta of each row."""
-        return np.sort(eta)[..., np.argsort(np.argsort(self.tau))] if self.repeats else eta
+        if not self.repeats:
+            return eta
+        ranks = np.argsort(np.argsort(self.tau))
+        return np.sort(eta)[..., ranks]
 
 
 class _StackedQuantiles(_Pinball):
@@ -297,7 +303,7 @@ class Huber(Loss):
         )
 
     def learn(self, pilot: Pilot) -> Loss:
-        return self if self.delta else Huber(1.345 * pilot.residual_scale)
+        return self if self.delta else Huber(_HUBER_SCALES * pilot.residual_scale)
 
     def expression(self, y: Floats, eta: cp.Expression) -> cp.Expression:
         import cvxpy as cp
@@ -345,4 +351,5 @@ def weighted_quantile(values: Floats, level: float, weights: Floats) -> float:
     """Return the least value with at least `level` of the weight at or below it."""
     order = np.argsort(values)
     cumulative = np.cumsum(weights[order])
-    return float(values[order[np.searchsorted(cumulative, level * cumulative[-1] * (1 - 1e-12))]])
+    place = np.searchsorted(cumulative, level * cumulative[-1] * (1 - _ROUND_OFF))
+    return float(values[order[place]])

@@ -41,7 +41,8 @@ class MatrixPenalty(Penalty):
         return self._for(np.shape(beta)).value(np.ravel(beta))
 
     def _for(self, shape: tuple[int, ...]) -> Penalty:
-        return self.flat(*(*shape, 1)[:2])
+        responses = shape[1] if len(shape) > 1 else 1
+        return self.flat(shape[0], responses)
 
 
 class MultiTaskL1(MatrixPenalty):
@@ -124,7 +125,8 @@ class SingularValues(Penalty):
         V = self._matrix(v)
         if len(V) > _TALL * self.responses and step > _LONG * np.linalg.norm(v):
             squares, axes = np.linalg.eigh(V.T @ V)
-            axes, sizes = axes[:, squares > step**2], np.sqrt(squares[squares > step**2])
+            kept = squares > step**2
+            axes, sizes = axes[:, kept], np.sqrt(squares[kept])
             return (V @ axes * (1 - step / sizes) @ axes.T).ravel() + 0.0
         left, sizes, right = np.linalg.svd(V, full_matrices=False)
         return ((left * np.maximum(sizes - step, 0.0)) @ right).ravel() + 0.0
@@ -171,8 +173,14 @@ def fixed_rank(matrix: Floats, subgradient: Floats) -> tuple[Floats, Floats]:
         for b in range(a + 1, len(s)):
             one, other = np.outer(left[:, a], right[b]), np.outer(left[:, b], right[a])
             moves += [(one + other) / np.sqrt(2), (one - other) / np.sqrt(2)]
-            curvatures += [max(1 - w[b], 0) / s[a] * (b >= rank), (1 + w[b]) / (s[a] + s[b])]
-        beyond = [*left.T[len(s) :, :, None] * right[a], *left[:, [a]] * right[len(s) :, None]]
-        moves += [*beyond, np.outer(left[:, a], right[a])]
-        curvatures += [1 / s[a]] * len(beyond) + [0.0]
+            symmetric = max(1 - w[b], 0) / s[a] if b >= rank else 0.0
+            skew = (1 + w[b]) / (s[a] + s[b])
+            curvatures += [symmetric, skew]
+        # A matrix that is not square has singular vectors without a partner, on its longer side.
+        unpaired = [np.outer(u, right[a]) for u in left.T[len(s) :]]
+        unpaired += [np.outer(left[:, a], v) for v in right[len(s) :]]
+        moves += unpaired
+        curvatures += [1 / s[a]] * len(unpaired)
+        moves.append(np.outer(left[:, a], right[a]))  # The norm is linear in s_a.
+        curvatures.append(0.0)
     return np.reshape(moves, (len(moves), matrix.size)), np.array(curvatures)

@@ -13,13 +13,13 @@ from penreg.data.block import Block
 from penreg.data.stacked import StackedBlock
 from penreg.runtime.products import product, symmetric_product
 from penreg.terms.compiled_gradient import CompiledGradient, CompiledLoss
+from penreg.terms.family import NEARLY_ZERO
 from penreg.terms.loss import Loss
 from penreg.terms.loss_capabilities import HESSIAN_ROUND_OFF, SLIP
 
 if TYPE_CHECKING:
     import cvxpy as cp
 
-_LEAST_PROBABILITY = 1e-300
 _WELL_FILLED = 0.1  # With this share of their entries, sparse features multiply faster as dense.
 _ROWS_AT_ONCE = 2048  # Of the data: each column of a stacked block needs its own copy of them.
 
@@ -120,8 +120,9 @@ class Multinomial(CompiledLoss):
         log_p, q = self._log_probabilities(eta), y - score
         unbalanced = np.abs(self._by_class(score).sum(axis=-2, keepdims=True)) > SLIP
         outside = ((self._by_class(q) < -SLIP) | unbalanced).reshape(q.shape)
-        q = np.maximum(q, _LEAST_PROBABILITY)
-        return np.where(outside, np.inf, np.abs(q * (np.log(q) - log_p) - q + np.exp(log_p)))
+        q = np.maximum(q, NEARLY_ZERO)
+        divergence = q * (np.log(q) - log_p) - q + np.exp(log_p)
+        return np.where(outside, np.inf, np.abs(divergence))
 
     @property
     def score_range(self) -> tuple[float, float]:
@@ -129,8 +130,7 @@ class Multinomial(CompiledLoss):
 
     def mean(self, eta: Floats) -> Floats:
         """Return each class's probability. The classes are along the last axis."""
-        odds = np.exp(eta - eta.max(axis=-1, keepdims=True))
-        return odds / odds.sum(axis=-1, keepdims=True)
+        return _softmax(eta, axis=-1)
 
     def saturated(self, y: Floats) -> Floats:
         return np.zeros(len(y))
@@ -149,14 +149,18 @@ class Multinomial(CompiledLoss):
         return values.reshape(*values.shape[:-1], self._classes, values.shape[-1] // self._classes)
 
     def _probabilities(self, eta: Floats) -> Floats:
-        etas = self._by_class(eta)
-        odds = np.exp(etas - etas.max(axis=-2, keepdims=True))
-        return (odds / odds.sum(axis=-2, keepdims=True)).reshape(eta.shape)
+        return _softmax(self._by_class(eta), axis=-2).reshape(eta.shape)
 
     def _log_probabilities(self, eta: Floats) -> Floats:
         etas = self._by_class(eta)
         etas = etas - etas.max(axis=-2, keepdims=True)
         return (etas - np.log(np.exp(etas).sum(axis=-2, keepdims=True))).reshape(eta.shape)
+
+
+def _softmax(eta: Floats, axis: int) -> Floats:
+    """Return exp(eta) / Σ exp(eta). SciPy's takes twice as long, and solvers call this often."""
+    odds = np.exp(eta - eta.max(axis=axis, keepdims=True))
+    return odds / odds.sum(axis=axis, keepdims=True)
 
 
 def multinomial_of(loss: Loss) -> Multinomial | None:

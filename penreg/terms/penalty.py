@@ -214,9 +214,8 @@ def _as_selection(columns: Any) -> Any:
     """Copy a collection of columns into a list."""
     if hasattr(columns, "tolist"):
         return columns.tolist()
-    return (
-        list(columns) if isinstance(columns, Iterable) and not isinstance(columns, str) else columns
-    )
+    is_collection = isinstance(columns, Iterable) and not isinstance(columns, str)
+    return list(columns) if is_collection else columns
 
 
 class ShrinkagePenalty(Penalty):
@@ -248,9 +247,10 @@ class Part:
     def __str__(self) -> str:
         text = repr(self.term)
         for on in reversed(self.within):
-            text += (
-                f".without({brief(on.columns)})" if isinstance(on, AllBut) else f".on({brief(on)})"
-            )
+            if isinstance(on, AllBut):
+                text += f".without({brief(on.columns)})"
+            else:
+                text += f".on({brief(on)})"
         if self.sees_scaled != self.term.sees_scaled:
             text += ".scaled()" if self.sees_scaled else ".raw()"
         return multiple_of(self.factor, text)

@@ -12,7 +12,7 @@ from penreg.arrays import Floats, Indices, Mask
 from penreg.cached import cached_property
 from penreg.runtime.cvxpy_lock import cvxpy_lock
 from penreg.terms import vetting
-from penreg.terms.authorship import author, is_current, is_users, readied
+from penreg.terms.authorship import inherits_stale, is_current, is_users, readied
 from penreg.terms.concave import ConcavePenalty, Power
 from penreg.terms.concavity import require_concave
 from penreg.terms.context import Context
@@ -132,9 +132,10 @@ class PlacedConcave:
     ) -> Floats:
         """Return function / λ. A term that λ shapes has nothing left at λ = 0."""
         lams = lams if self.term.shaped_by_lam else np.ones(len(lams))
-        levels, found = np.outer(lams, self.factors[columns]), np.zeros(coefs.shape)
-        on = levels > 0
-        found[on] = function((self.view[columns] * np.abs(coefs))[on], levels[on])
+        levels = np.outer(lams, self.factors[columns])
+        sizes = self.view[columns] * np.abs(coefs)
+        found, on = np.zeros(coefs.shape), levels > 0
+        found[on] = function(sizes[on], levels[on])
         return found / np.where(lams > 0, lams, 1.0)[:, None]
 
 
@@ -142,11 +143,21 @@ class PlacedConcave:
 class PlacedPenalty:
     """A penalty as a function of all standardized coefficients: shrinkage plus couplings.
 
-    `excluded` marks the columns of infinite weight, which are held at zero. `readings` says
-    what each user's term was recognised as, and `constant` is what those add to the rest. `costs`
-    are the slopes of a linear term that the shrinkage holds as L1: see `within`. The shrinkage
-    holds each `concave` term as L1 too, and `without_concave` is the rest of it. That is kept
-    apart, since a subtraction would lose a small weight beside a large one.
+    Attributes
+    ----------
+    shrinkage
+        The powers and group norms, with an L1 term standing in for each `concave` one.
+    couplings
+        The other convex terms.
+    excluded
+        The columns of infinite weight, which are held at zero.
+    readings, constant
+        What each user's term was recognised as, and the number that those add to the rest.
+    costs
+        The slopes of a linear term that the shrinkage holds as L1: see `within`.
+    without_concave
+        The shrinkage without the stand-ins. Subtracting them would lose a small weight beside a
+        large one.
     """
 
     shrinkage: Shrinkage
@@ -262,7 +273,8 @@ class PlacedPenalty:
 
     def within(self, lower: Floats, upper: Floats) -> PlacedPenalty:
         """Return the penalty inside bounds, where one linear coupling on fixed signs is L1."""
-        (old,), zeros = self.couplings, np.zeros(len(lower))
+        (old,) = self.couplings
+        zeros = np.zeros(len(lower))
         if not isinstance(old.term, Separable) or (slopes := old.term.slopes) is None:
             return self
         if not np.where(slopes > 0, lower[old.columns] >= 0, upper[old.columns] <= 0).all():
@@ -343,9 +355,7 @@ def _vetted(term: Penalty, size: int, given: vetting.Written | None) -> Penalty:
     has_value = is_users(term, "value") and is_current(term, "value")
     if given and needs_profile(*given) and not has_value:
         return ProfiledPenalty(term, size)
-    written = author(term, "expression")
-    inherited = (author(term, method) for method in _SHORTCUTS)
-    if all(cls is Penalty or issubclass(cls, written) for cls in inherited):
-        vetting.check_shortcuts(term, size)
-        return term
-    return CustomPenalty(term.expression, repr(term))
+    if inherits_stale(term, Penalty, "expression", _SHORTCUTS):
+        return CustomPenalty(term.expression, repr(term))
+    vetting.check_shortcuts(term, size)
+    return term

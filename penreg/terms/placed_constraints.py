@@ -14,7 +14,7 @@ from penreg.data.schema import Schema
 from penreg.errors import InfeasibleError
 from penreg.runtime.cvxpy_lock import cvxpy_lock
 from penreg.terms import vetting
-from penreg.terms.authorship import author, is_users, readied
+from penreg.terms.authorship import inherits_stale, is_users, readied
 from penreg.terms.constraint import Constraint
 from penreg.terms.context import Context
 from penreg.terms.custom import CustomConstraint
@@ -66,7 +66,8 @@ class PlacedConstraints:
             if isinstance(part, Budget | Cap):
                 others = *beside, *(other for other, _ in budgets.values())
                 placed = _limited(part, context, scale, others)
-                budgets[index], readings = (placed, part.limit), [*readings, *placed.readings]
+                budgets[index] = placed, part.limit
+                readings.extend(placed.readings)
                 held = held | placed.excluded | (placed.shrinkage.support & (part.limit == 0))
             elif (box := part.box(context.size)) is not None:
                 boxes[index] = box
@@ -119,11 +120,9 @@ def _vetted(constraint: Constraint, conditions: list[Any], argument: Any) -> Con
     """Set aside what a user's constraint inherited from different conditions."""
     if any(own_variables(condition, argument) for condition in conditions):
         return ProfiledConstraint(constraint, argument.size)
-    written = author(constraint, "conditions")
-    inherited = (author(constraint, method) for method in ("box", "rows", "involves"))
-    if all(cls is Constraint or issubclass(cls, written) for cls in inherited):
-        return constraint
-    return CustomConstraint(constraint.conditions, repr(constraint))
+    if inherits_stale(constraint, Constraint, "conditions", ("box", "rows", "involves")):
+        return CustomConstraint(constraint.conditions, repr(constraint))
+    return constraint
 
 
 def _intersect(

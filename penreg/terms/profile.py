@@ -66,8 +66,10 @@ class Profile:
         """Return the minimum at a point, with each held variable at its entry of `held`."""
         if held is not None:
             return self._solve([point, *(held[k] for k in self._held)])
-        if (key := point.tobytes()) not in self._known:  # A fit asks about its answer many times.
-            self._known = dict([*self._known.items()][-1:]) | {key: self._solve([point])}
+        key = point.tobytes()
+        if key not in self._known:  # A fit asks about its answer many times, so the last two stay.
+            latest = list(self._known.items())[-1:]
+            self._known = dict([*latest, (key, self._solve([point]))])
         return self._known[key]
 
     def named(self, point: Floats) -> Iterator[tuple[str, Floats]]:

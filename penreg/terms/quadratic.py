@@ -49,18 +49,18 @@ class Quadratic(Penalty):
         return None if self.target.any() or self.linear.any() else 2.0
 
     def prox(self, v: Floats, step: float) -> Floats:
-        weights, basis, pull = self.spectrum
-        return basis @ ((v @ basis + step * pull) / (1 + 2 * step * weights))
+        weights, basis, descent = self.spectrum
+        return basis @ ((v @ basis + step * descent) / (1 + 2 * step * weights))
 
     def snap(self, beta: Floats, tolerance: Floats) -> Floats:
         return beta  # It causes no zeros or ties.
 
     def substitution(self, size: int) -> Substitution | None:
         """Return it as a ridge on the eigenvectors, unless it falls for ever along one."""
-        weights, basis, pull = self.spectrum
-        if pull[weights == 0].any():
+        weights, basis, descent = self.spectrum
+        if descent[weights == 0].any():
             return None
-        centre = basis @ np.divide(pull, 2 * weights, out=np.zeros(size), where=weights > 0)
+        centre = basis @ np.divide(descent, 2 * weights, out=np.zeros(size), where=weights > 0)
         least = self.value(centre)
         least = least if abs(least) > _ROUND_OFF**2 * (self.target @ self.target) else 0.0
         return Substitution(Shrinkage(size, {2: weights}), centre, basis, least)
@@ -98,15 +98,18 @@ class Quadratic(Penalty):
 
     @cached_property
     def spectrum(self) -> tuple[Floats, Floats, Floats]:
-        """w, V and g such that, for b = V c, the penalty is Σ w c² - g'c and a constant."""
+        """w, V and g such that, for b = V c, the penalty is Σ w c² - g'c and a constant.
+
+        So g is the negative gradient at 0, which the code calls `descent`.
+        """
         R = self.R.toarray()
         left, roots, right = np.linalg.svd(R, full_matrices=len(R) < R.shape[1])
         rank = np.count_nonzero(roots > max(R.shape) * _EPSILON * roots[0])
-        weights, pull = np.zeros(len(right)), -right @ self.linear
-        pull[rank:] *= np.abs(pull[rank:]) > _ROUND_OFF * np.linalg.norm(self.linear)
+        weights, descent = np.zeros(len(right)), -right @ self.linear
+        descent[rank:] *= np.abs(descent[rank:]) > _ROUND_OFF * np.linalg.norm(self.linear)
         weights[:rank] = roots[:rank] ** 2
-        pull[:rank] += 2 * roots[:rank] * (self.target @ left[:, :rank])
-        return weights, right.T, pull
+        descent[:rank] += 2 * roots[:rank] * (self.target @ left[:, :rank])
+        return weights, right.T, descent
 
 
 def root_of(matrix: Floats) -> Floats:

@@ -13,6 +13,8 @@ from penreg.arrays import Floats, Indices, Mask
 if TYPE_CHECKING:
     import cvxpy as cp
 
+_EXACT = 1e-14  # A fraction this near an exponent differs from it by round-off.
+
 
 @dataclass(frozen=True)
 class Shrinkage:
@@ -216,4 +218,4 @@ def _power(magnitude: cp.Expression, q: float) -> cp.Expression:
     import cvxpy as cp
 
     rational: Any = cp.power(magnitude, q)
-    return rational if rational.approx_error < 1e-14 else cp.power(magnitude, q, approx=False)
+    return rational if rational.approx_error < _EXACT else cp.power(magnitude, q, approx=False)

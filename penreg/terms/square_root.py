@@ -80,7 +80,8 @@ class SquareRoot(Loss):
         length = float(self._length(residual)[0])
         if length <= step:
             return LossProx(y, np.zeros(len(y)))
-        kept, axis = 1 - step / length, np.sqrt(step / length) * residual / length
+        kept = 1 - step / length
+        axis = np.sqrt(step / length) * residual / length
         return LossProx(y - kept * residual, np.full(len(y), kept), axis)
 
     def in_units(self, unit: float) -> Loss:
@@ -93,9 +94,11 @@ class SquareRoot(Loss):
         return {**vars(self), "_weights": None}  # A stored fit holds none of the data.
 
     def _shares(self, y: Floats) -> Floats:
+        """Return the weights of the rows that the loss is bound to, or else equal ones."""
         size = y.shape[-1]
-        bound = self._weights is not None and len(self._weights) == size
-        return self._weights if bound and self._weights is not None else np.full(size, 1 / size)
+        if self._weights is not None and len(self._weights) == size:
+            return self._weights
+        return np.full(size, 1 / size)
 
     def _length(self, rows: Floats) -> Floats:
         with np.errstate(over="ignore"):  # A wild dual is infinitely far from feasible.

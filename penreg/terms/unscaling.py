@@ -28,12 +28,15 @@ def unscaled(
     inside = np.ones(raw.shape, dtype=bool)
     for edge in (edge for box in boxes for edge in box):
         on_bound = coefs == (edge * scale)[columns]
-        raw, inside = np.where(on_bound, edge[columns], raw), inside & ~on_bound
+        raw = np.where(on_bound, edge[columns], raw)
+        inside &= ~on_bound
     rescaled = (c for placed in penalties for c in placed.couplings if (c.view != 1).any())
     for coupling in rescaled:
-        (full, tolerance), on = np.zeros((2, len(scale))), coupling.columns
+        on = coupling.columns
+        full, tolerance = np.zeros((2, len(scale)))
         for row, loose in zip(raw, inside, strict=True):
-            full[columns], tolerance[columns] = row, SCALING_ERROR * np.abs(row) * loose
+            full[columns] = row
+            tolerance[columns] = SCALING_ERROR * np.abs(row) * loose
             full[on] = coupling.term.snap(full[on], tolerance[on])
             row[:] = full[columns]
     return raw

@@ -35,6 +35,7 @@ _MOST_LABELS = 10  # A y with more values than this is no set of labels.
 # further out, exp(eta) would overflow even for a y of 0 and 1.
 _FAR, _STILL_FALLING = (10.0, 300.0), 10.0
 _RULES = "Write it with CVXPY's functions, by the rules of disciplined convex programming."
+_INDEX_BY_ROWS = " A fold has fewer rows, so index an array of your own by data.rows."
 
 
 class TermError(InputError):
@@ -281,7 +282,7 @@ def _written(term: Term, write: Callable[[Any], Any], size: int) -> Written:
         raise
     except Exception as error:
         by_rows = isinstance(term, Loss) and "shape" in str(error)
-        hint = " A fold has fewer rows, so index an array of your own by data.rows." * by_rows
+        hint = _INDEX_BY_ROWS if by_rows else ""
         given = f"vector of {size} entries"
         if isinstance(term, OnMatrix):
             given = "matrix of {} x {}".format(*term.shape)

@@ -10,6 +10,7 @@ from penreg.arrays import Floats, Mask, Matrix
 from penreg.terms import vetting
 from penreg.terms.authorship import is_current, is_users
 from penreg.terms.custom import JointLoss
+from penreg.terms.evaluation import evaluate_expression
 from penreg.terms.homogeneity import degree_of
 from penreg.terms.loss import Loss, LossSum
 from penreg.terms.profile import needs_profile
@@ -17,6 +18,14 @@ from penreg.terms.profiled import ProfiledLoss
 
 if TYPE_CHECKING:
     import cvxpy as cp
+
+# Trial residuals, in spreads of y: of both signs, and from tiny to far beyond any likely kink.
+_RESIDUALS = 0.3, -0.7, 1.9, -2.3, 0.011, -0.013, 31.0, -37.0
+_SHRINK = 40  # Brings the largest of those within one spread, where no exponential overflows.
+_SMALL_STEP = 1e-3  # As a share of a residual.
+_AGREEMENT = 1e-6  # Two values, or two slopes, that differ by this share are the same.
+_NEGLIGIBLE = 1e-9  # So are two values that differ by this share of the largest.
+_ROUND_OFF = 1e-12  # The relative error of a value, which a difference quotient magnifies.
 
 
 def examined(loss: Loss, y: Floats, weights: Floats) -> Loss:
@@ -65,22 +74,16 @@ class WrittenLoss(Loss):
         self.link, self.is_margin = loss.link, loss.is_margin
         self.joint = isinstance(loss, JointLoss)
         spread = float(np.abs(y - np.median(y)).mean()) or 1.0
-        residual = spread * np.resize([0.3, -0.7, 1.9, -2.3, 0.011, -0.013, 31.0, -37.0], len(y))
+        residual = spread * np.resize(_RESIDUALS, len(y))
         with np.errstate(all="ignore"):
-            perfect, missed = self.value(y, np.array([y, y - residual]))
-            shifted = self._alike(self._trial(np.zeros(len(y)), -residual), missed)
-            self.in_y_units = shifted or bool(
-                (perfect <= np.minimum(missed, self.value(y, y + 1e-3 * residual))).all()
-            )
-            self.of_residual = shifted and not perfect.any() and bool((missed >= 0).all())
-            self.centred = self.joint and self._alike(self.value(y, y - residual + spread), missed)
+            self._find_symmetries(y, residual, spread)
             self._degree = self._find_degree(len(y)) if self.of_residual else None
-            trial = y - residual / 40 if self.in_y_units else residual / spread / 40
+            eta = y - residual / _SHRINK if self.in_y_units else residual / spread / _SHRINK
             if self.defines("value"):
-                expected = Loss.value(self, y, trial)
-                vetting.require_agreement(self, "value", self.value(y, trial), expected)
+                expected = evaluate_expression(self, y, eta)
+                vetting.require_agreement(self, "value", self.value(y, eta), expected)
             if self.defines("gradient"):
-                self._check_derivatives(y, trial)
+                self._check_gradient(y, eta)
 
     def expression(self, y: Floats, eta: cp.Expression) -> cp.Expression:
         return self.loss.expression(y, eta)
@@ -123,6 +126,18 @@ class WrittenLoss(Loss):
     def __repr__(self) -> str:
         return repr(self.loss)
 
+    def _find_symmetries(self, y: Floats, residual: Floats, spread: float) -> None:
+        """Set `in_y_units`, `of_residual` and `centred`, by moving y and eta."""
+        perfect, missed = self.value(y, np.array([y, y - residual]))
+        ignores_level = self._alike(self._trial(np.zeros(len(y)), -residual), missed)
+        if ignores_level:
+            self.in_y_units = True
+        else:  # Then eta is in the units of y if the loss is least at eta = y.
+            nearby = self.value(y, y + _SMALL_STEP * residual)
+            self.in_y_units = bool((perfect <= np.minimum(missed, nearby)).all())
+        self.of_residual = ignores_level and not perfect.any() and bool((missed >= 0).all())
+        self.centred = self.joint and self._alike(self.value(y, y - residual + spread), missed)
+
     def _trial(self, y: Floats, eta: Floats) -> Floats:
         """Return the loss at a made-up response, which the user's code may not accept."""
         try:
@@ -132,9 +147,9 @@ class WrittenLoss(Loss):
 
     @staticmethod
     def _alike(a: Floats, b: Floats) -> bool:
-        return bool(
-            np.isfinite(b).all() and np.allclose(a, b, rtol=1e-6, atol=1e-9 * np.abs(b).max())
-        )
+        if not np.isfinite(b).all():
+            return False
+        return np.allclose(a, b, rtol=_AGREEMENT, atol=_NEGLIGIBLE * np.abs(b).max())
 
     def _find_degree(self, size: int) -> float | None:
         """Return the d with l(c r) = c^d l(r), for a loss of the residual."""
@@ -142,16 +157,18 @@ class WrittenLoss(Loss):
 
         return degree_of(self.expression(np.zeros(size), cp.Variable(size)))
 
-    def _check_derivatives(self, y: Floats, eta: Floats) -> None:
-        """Refuse a gradient that is not the expression's, since a fit would then be wrong."""
-        step = 1e-3 * float(np.abs(y - eta).mean() if self.in_y_units else 1.0)
-        points = np.array([eta - step, eta + step])
-        (low, high), (left, right) = Loss.value(self, y, points), self.gradient(y, points)
-        slope, slack = (
-            (high - low) / (2 * step),
-            1e-6 * (np.abs([left, right]).max() + np.abs(high).max() * 1e-6 / step),
-        )
-        if ((slope < left - slack) | (slope > right + slack)).any():  # True of no convex function.
+    def _check_gradient(self, y: Floats, eta: Floats) -> None:
+        """Refuse a gradient that is not the expression's, since a fit would then be wrong.
+
+        A convex function's chord has a slope between the derivatives at its two ends.
+        """
+        step = _SMALL_STEP * float(np.abs(y - eta).mean() if self.in_y_units else 1.0)
+        ends = np.array([eta - step, eta + step])
+        before, after = evaluate_expression(self, y, ends)
+        left, right = self.gradient(y, ends)
+        chord = (after - before) / (2 * step)
+        slack = _AGREEMENT * np.abs([left, right]).max() + _ROUND_OFF * np.abs(after).max() / step
+        if ((chord < left - slack) | (chord > right + slack)).any():
             raise vetting.TermError(
                 f"The gradient of {self!r} is not the derivative of its expression in eta."
             )

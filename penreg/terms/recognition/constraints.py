@@ -72,8 +72,9 @@ class ReadConstraints:
         """Return each condition's dual value, from the multipliers of `own` and then of `caps`."""
         by_row, bounds, given = np.zeros(len(self._columns)), self._columns >= 0, iter(multipliers)
         if bounds.any():
-            pressed = next(given)[self._columns[bounds]]
-            by_row[bounds] = pressed * np.where(pressed < 0, *self._rates[:, bounds])
+            of_column = next(given)[self._columns[bounds]]
+            at_lower, at_upper = self._rates[:, bounds]
+            by_row[bounds] = of_column * np.where(of_column < 0, at_lower, at_upper)
         if not bounds.all():
             by_row[~bounds] = next(given)
         edges = np.cumsum([0, *map(math.prod, self.shapes)])
@@ -166,9 +167,12 @@ def _sorted_by_kind(rows: _Rows, caps: list[Cap], shapes: list[tuple[int, ...]])
         limits = -offset[on] / factors[on] + 0.0
         order = np.argsort(side * limits, kind="stable")
         bounded, firsts = np.unique(columns[on[order]], return_index=True)
-        edges.append(np.full(A.shape[1], side * np.inf))
-        edges[-1][bounded] = limits[order[firsts]]
-        rate[on[order[firsts]]] = 1 / factors[on[order[firsts]]]
+        tightest = order[firsts]
+        edge = np.full(A.shape[1], side * np.inf)
+        edge[bounded] = limits[tightest]
+        edges.append(edge)
+        owners = on[tightest]
+        rate[owners] = 1 / factors[owners]
     if (columns >= 0).any():
         own.append(Bounds(*edges))
     if (others := columns < 0).any():

@@ -28,10 +28,9 @@ from penreg.terms.written import examined, has_users_formula, is_tied_to_rows
 if TYPE_CHECKING:
     import cvxpy as cp
 
-# A translation is checked this many typical residuals from each row's best fit,
-_PROBES = 1.0, 1e-3, 1e3
-_AGREEMENT = 1e-8  # and agrees to this share of the loss there plus a typical one,
-_ROUND_OFF = 1e-14  # or to what changing y and eta by this share would do.
+_PROBES = 1.0, 1e-3, 1e3  # A translation is checked this many typical residuals from the best fit.
+_AGREEMENT = 1e-8  # It may be off by this share of the loss there plus a typical loss.
+_ROUND_OFF = 1e-14  # It may also be off by what changing y and eta by this share would do.
 _LARGEST = 1e200  # A loss beyond this has overflowed, or soon will.
 _DIFFERS = "values that differ from those of its translation"
 

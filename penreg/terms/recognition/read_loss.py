@@ -92,4 +92,6 @@ class ReadLoss(Loss):
         """Return the user's y and eta, for a y that solvers may have shifted along with eta."""
         if self._takes_any_y:
             return y, eta
-        return self._source.y, eta + (self.target - y) if self.of_residual else eta
+        if self.of_residual:
+            eta = eta + (self.target - y)
+        return self._source.y, eta

@@ -11,18 +11,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from penreg.arrays import Floats, Indices
+from penreg.terms.family import capped_exp
 from penreg.terms.recognition import elementwise
 from penreg.terms.recognition.elementwise import Leaf, UnreadableError, atom_name, constant
 from penreg.terms.recognition.piecewise import Piecewise
 from penreg.terms.recognition.piecewise_loss import kinks
 
-_LARGEST_EXPONENT = 690.0  # Beyond it exp would overflow, and 0 times that is NaN.
 _LEAST_POWER = 1.3  # Between 1 and this, Newton's method is slower than CVXPY.
 _SMALLEST_BASE = 1e-12  # Of a typical one: a power below 2 curves without limit at 0.
 
 
 def _exp(u: Floats, order: int) -> Floats:
-    return np.exp(np.minimum(u, _LARGEST_EXPONENT))
+    return capped_exp(u)
 
 
 def _logistic(u: Floats, order: int) -> Floats:

@@ -136,25 +136,30 @@ class SmoothLoss(ReadLoss):
     ) -> tuple[Floats, Floats]:
         """Minimize l(e) + score e in each row. Return e, and the fall from `start` to the minimum.
 
-        A Newton step is taken if it stays in the bracket and is under half the last step.
+        A Newton step is taken if it stays in the bracket and is under half the last step. Else
+        the bracket is bisected.
         """
-        eta, (low, high), first = start, self.domain, self.value(y, start)
-        fall, last = np.zeros(start.shape), np.full(start.shape, np.inf)
-        reach = 1 + np.abs(start)
+        low, high = self.domain
+        eta, first = start, self.value(y, start)
+        fall = np.zeros(start.shape)
+        last_step, longest = np.full(start.shape, np.inf), 1 + np.abs(start)
         with np.errstate(all="ignore"):
             slope = self.gradient(y, eta) + score
             noise = _ROUND_OFF * (np.abs(first) + np.abs(slope - score) * np.abs(start))
             for _ in range(_MOST_STEPS):
                 low, high = np.where(slope < 0, eta, low), np.where(slope > 0, eta, high)
+                width = high - low
                 step = np.where(slope == 0, 0.0, -slope / np.abs(self.curvature(y, eta)))
-                ahead = np.abs(slope) * np.minimum(np.abs(step), high - low)  # Twice Newton's fall.
-                going = (ahead > share * fall + noise) & (high - low > _ROUND_OFF * np.abs(eta))
+                ahead = np.abs(slope) * np.minimum(np.abs(step), width)  # Twice Newton's fall.
+                going = (ahead > share * fall + noise) & (width > _ROUND_OFF * np.abs(eta))
                 if not going.any():
                     break
-                moved = eta + np.clip(step, -reach, reach)
-                useful = (low < moved) & (moved < high) & (np.abs(step) < last / 2)
-                moved = np.where(useful | np.isinf(high - low), moved, (low + high) / 2)
-                last, reach = np.abs(moved - eta), _GROWTH * reach
+
+                newton = eta + np.clip(step, -longest, longest)
+                useful = (low < newton) & (newton < high) & (np.abs(step) < last_step / 2)
+                moved = np.where(useful | np.isinf(width), newton, (low + high) / 2)
+                last_step = np.abs(moved - eta)
+                longest = _GROWTH * longest
                 eta = np.where(going, moved, eta)
                 fall = first - self.value(y, eta) - score * (eta - start)
                 slope = self.gradient(y, eta) + score
