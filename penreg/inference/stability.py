@@ -204,7 +204,8 @@ def stability_selection(
     taken = np.concatenate([first, *(own for own, _ in others)])
     counts = np.bincount(taken, minlength=p + 1)
     frequency = np.where(candidates, counts[units] / (2 * pairs), np.nan)
-    threshold = (1 + size**2 / (p * bound)) / 2  # The bound on E[V], solved for t.
+    # The bound on E[V], solved for t. With one division, t rounds as an equal frequency does.
+    threshold = (p * bound + size**2) / (2 * p * bound)
     names = list(data.schema.names)
     counted = "groups" if p < candidates.sum() else "features"
     return Stability(names, frequency, threshold, size, pairs, bound, model, data.count, counted)

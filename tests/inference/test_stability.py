@@ -1,5 +1,7 @@
 """Stability selection, against scikit-learn's exact path and its own bound."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -104,3 +106,10 @@ def test_a_model_that_does_not_select_is_refused(penalty):
 def test_bad_arguments(bad):
     with pytest.raises(pr.InputError, match=next(iter(bad))):
         pr.stability_selection(LASSO, *draw(0), **bad)
+
+
+def test_a_frequency_that_equals_the_threshold_is_selected():
+    found = pr.stability_selection(LASSO, *draw(0, p=100), pairs=2)
+    tied = replace(found, frequency=np.r_[82 / 100, np.zeros(99)])  # t = (1 + 8² / 100) / 2
+    assert found.size == 8
+    assert len(tied.selected) == 1
