@@ -24,6 +24,7 @@ from penreg.results.path import Path
 from penreg.results.selection import Selection
 from penreg.runtime.parallel import choose_jobs
 from penreg.solvers.conic.backends import require_backend
+from penreg.terms.authorship import require_own_names
 from penreg.terms.constraint import Constraint
 from penreg.terms.loss import Loss
 from penreg.terms.penalty import Penalty, has_budget
@@ -105,6 +106,9 @@ class Model(Specification):
             require_type(
                 constraint, Constraint, "Each of constraints", "a constraint, such as L2() <= 4"
             )
+        penalties = (part.term for each in (penalty, fixed) if each for part in each.parts)
+        for term in (*(term for _, term in loss.parts), *penalties, *constraints):
+            require_own_names(term)
         intercept = as_flag(intercept, "intercept") and not loss.centred
         standardize = as_flag(standardize, "standardize")
         require_type(solver, str, "solver", 'a name, such as "auto"')

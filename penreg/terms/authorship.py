@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, TypeVar
 
+from penreg.errors import InputError
 from penreg.terms.term import Term
 
 T = TypeVar("T", bound=Term)
+_USERS_TO_SET = {"sees_scaled"}  # The manual offers it to users' terms.
 
 
 def author(term: Term, method: str) -> type:
@@ -46,3 +49,17 @@ def readied(term: T, method: str, *arguments: Any) -> T:
     if is_users(term, written) and is_parents:
         return term
     return getattr(term, method)(*arguments)
+
+
+def require_own_names(term: Term) -> None:
+    """Refuse a user's term with a setting, such as `centred`, that solvers would read as theirs."""
+    base = next(cls for cls in type(term).__mro__ if cls.__module__.startswith("penreg."))
+    if not inspect.isabstract(base):  # A built-in term sets some of those on purpose.
+        return
+    for name, value in term.settings.items():
+        replaces_method = callable(value) and callable(getattr(base, name, None))
+        if hasattr(base, name) and name not in _USERS_TO_SET and not replaces_method:
+            raise InputError(
+                f"{type(term).__name__} sets self.{name}, a name that every {base.__name__} "
+                "already has and that penreg's solvers read. Give your attribute another name."
+            )

@@ -110,3 +110,36 @@ def test_an_inner_product_is_found_however_large_the_counts(level):
     slip = pr.CustomLoss(lambda y, eta: cp.exp(eta) - y * eta)
     with pytest.raises(pr.InputError, match=r"use cp\.multiply"):
         pr.Model(slip, pr.L1()).fit(X, counts, lam=0.1)
+
+
+class Squares(pr.Loss):
+    def __init__(self, **settings):
+        vars(self).update(settings)
+
+    def expression(self, y, eta):
+        return cp.square(y - eta)
+
+
+class Sizes(pr.Penalty):
+    __init__ = Squares.__init__
+
+    def expression(self, beta):
+        return cp.norm1(beta)
+
+
+@pytest.mark.parametrize(
+    ("name", "terms"),
+    [
+        ("centred", lambda: (2 * Squares(centred=True), pr.L1())),
+        ("quadratic", lambda: (pr.Absolute() + Squares(quadratic=0.3), pr.L1())),
+        ("snap", lambda: (pr.Squared(), Sizes(snap=2).on([0]) + pr.L2())),
+    ],
+)
+def test_a_setting_that_solvers_would_misread_is_refused(name, terms):
+    with pytest.raises(pr.InputError, match=f"sets self.{name}, a name"):
+        pr.Model(*terms())
+
+
+def test_other_settings_are_the_users_own():
+    model = pr.Model(Squares(tau=0.5, mean=np.exp), Sizes(sees_scaled=True))
+    assert model.penalty.sees_scaled
