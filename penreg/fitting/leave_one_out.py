@@ -1,14 +1,16 @@
-"""Choose a point of a path by approximate leave-one-out error, with no refit."""
+"""Choose a point of a path by approximate leave-one-out error."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from penreg.arrays import Floats
+from penreg.arrays import Floats, Mask
 from penreg.data.dataset import Dataset
-from penreg.errors import InputError, UnsupportedError
+from penreg.errors import InputError, UnboundedError, UnsupportedError
 from penreg.fitting.edges import best_of
 from penreg.fitting.grid import Grid
 from penreg.fitting.leverage import only_l1_and_ridge, sensitivities
@@ -23,6 +25,9 @@ from penreg.terms.adaptive import AdaptiveL1
 
 _FULL_LEVERAGE = 1 - 1e-6  # Beyond this, 1 - leverage is mostly round-off.
 _INTERPOLATING = 1 / 2  # With a larger share of such rows, a fit's score is mostly another fit's.
+_SWAYING = 1 / 4  # Of the error. Among 100 normal errors, the largest makes about a twelfth.
+_CROWDED = 1 / 4  # Above this mean leverage, long steps are common and refits are dear.
+_MOST_REFITS = 3  # Each may cost the start of a path.
 
 
 def select_by_leave_one_out(
@@ -34,6 +39,7 @@ def select_by_leave_one_out(
 
     q is as in `leverage` (Rahnama Rad and Maleki 2020). The step holds the scales and n lambda
     fixed. It is exact under squared loss for as long as no coefficient reaches or leaves zero.
+    The few rows that would sway the choice by themselves are refitted.
     """
     if data.responses or data.condensed or data.lazy:
         raise _refusal("several responses or classes" if data.responses else "Dask data")
@@ -57,6 +63,9 @@ def select_by_leave_one_out(
     before = problem.offset + (eta[order[0]] - problem.offset) @ problem.weights
     for point in order:
         before = eta[point] = np.where(unpredicted[point], before, eta[point])
+    for row, points in _swaying_rows(problem, solution, eta, leverages):
+        with suppress(InputError, UnboundedError):  # The other rows may have no fit.
+            eta[points, row] = _refitted(problem, data, row, solution.lams[points])
     metric = choose_metric(None, problem.loss, data)
     with np.errstate(over="ignore"):
         values = metric.score(problem.y, eta, problem.weights)
@@ -75,6 +84,38 @@ def _left_out(problem: Problem, solution: Solution) -> tuple[Floats, Floats]:
     leverages = curvatures * moves
     moves /= np.where(leverages > _FULL_LEVERAGE, np.inf, 1 - leverages)
     return eta - problem.dual(eta) * moves, leverages
+
+
+def _swaying_rows(
+    problem: Problem, solution: Solution, eta: Floats, leverages: Floats
+) -> Iterator[tuple[int, Mask]]:
+    """Yield the rows whose step alone makes much of the error, and the points at which it does.
+
+    So long a step takes L1's coefficients past zero, where a refit would stop them.
+    """
+    if not problem.shrinkage(1.0).weights(1).any():
+        return
+    with np.errstate(over="ignore", invalid="ignore"):
+        left_out = problem.loss.value(problem.y, eta) * problem.weights
+        fitted = problem.loss.value(problem.y, problem.eta(solution)) * problem.weights
+        errors = left_out.sum(axis=1, keepdims=True) - problem.saturated_loss
+        swaying = (left_out - fitted > _SWAYING * errors) | np.isinf(left_out)
+    swaying[(leverages.mean(axis=1) > _CROWDED) | np.isinf(solution.lams)] = False
+    for row in np.argsort(-swaying.sum(axis=0), kind="stable")[:_MOST_REFITS]:
+        if swaying[:, row].any():
+            yield int(row), swaying[:, row]
+
+
+def _refitted(problem: Problem, data: Dataset, row: int, lams: Floats) -> Floats:
+    """Return a row's eta from fits to the other rows, with n lambda fixed."""
+    spec = replace(problem.spec, loss=(1 - problem.weights[row]) * problem.stated_loss)
+    others = Tracer(spec, data.keeping(np.delete(problem.rows, row)), condense=False)
+    solution, _ = others.solve_lams(lams, "penalized")
+    position = problem.rows[[row]]
+    eta = others.problem.predict_rows(data, position, solution)[:, 0]
+    if problem.loss.of_residual:  # Its y has had the offset and the level taken off.
+        eta -= problem.level + (0.0 if data.offset is None else data.offset[position])
+    return eta
 
 
 def _obstacle(problem: Problem) -> str | None:
@@ -96,6 +137,6 @@ def _obstacle(problem: Problem) -> str | None:
 
 def _refusal(reason: str) -> UnsupportedError:
     return UnsupportedError(
-        'criterion="loo" takes a smooth loss of each row with L1, L2 or ElasticNet, and so not '
+        'criterion="loo" takes a smooth loss of each row with L1, L2 or ElasticNet, but not '
         f"{reason}. Use cv, which leaves one out when folds is the number of rows."
     )
