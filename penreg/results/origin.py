@@ -225,7 +225,8 @@ class Fitted(Summarized):
         """Return ``classes[1]`` where `predict` is above `threshold`, and else ``classes[0]``.
 
         The default gives the likelier class: it is 0.5 for a probability, and 0 under `Hinge`.
-        Under `Multinomial` it returns the likeliest class, and takes no threshold.
+        Under `Multinomial` it returns the likeliest class, and takes no threshold. A Dask X
+        gives a Dask array.
 
         Examples
         --------
@@ -242,17 +243,22 @@ class Fitted(Summarized):
         if self._origin.one_hot:
             if threshold is not None:
                 raise InputError("threshold applies to two classes. Use predict's probabilities.")
-            return self.classes[predictions.argmax(axis=-1)]
+            return _labelled(self.classes, predictions.argmax(axis=-1))
         if threshold is None:
             threshold = 0.0 if loss.is_margin else 0.5
         elif not (loss.is_margin and isinstance(threshold, Real) and threshold < 0):
             threshold = as_number(threshold, "threshold")
-        return self.classes[(predictions > threshold).astype(int)]
+        return _labelled(self.classes, (predictions > threshold).astype(int))
 
     @property
     def _points(self) -> tuple[int, ...]:
         """The shape of one row's prediction."""
         return (len(self._origin.responses),) if self._origin.responses else ()
+
+
+def _labelled(classes: np.ndarray, codes: Any) -> Any:
+    """Return the class of each code, lazily if the codes are a Dask array."""
+    return codes.map_blocks(classes.take, meta=classes[:0]) if is_dask(codes) else classes[codes]
 
 
 def origin_of(result: Fitted) -> Origin:
