@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -69,11 +70,13 @@ class Solution:
             coefs[start : start + len(piece), np.searchsorted(columns, piece.columns)] = piece.coefs
             start += len(piece)
         arrays = {name: np.concatenate([getattr(p, name) for p in pieces]) for name in _PER_POINT}
+        # A piece may itself be joined. Its solvers' names end in brackets, which may hold commas.
+        solvers = [name for piece in pieces for name in re.split(r"(?<=\)), ", piece.solver)]
         return cls(
             columns,
             coefs,
             **arrays,
-            solver=", ".join(dict.fromkeys(piece.solver for piece in pieces)),
+            solver=", ".join(dict.fromkeys(solvers)),
             dual_bound=all(piece.dual_bound for piece in pieces),
             multipliers=lambda: [entry for piece in pieces for entry in piece.multipliers()],
             local=any(piece.local for piece in pieces),

@@ -213,10 +213,12 @@ def column_error(faults: Sequence[str], name: str = "X", shown: int = 8) -> Inpu
     """Gather the faults of one or more columns into one error."""
     if len(faults) == 1:
         return InputError(f"In {name}, {faults[0]}")
-    lines = [f"{len(faults)} columns of {name} can't be used:", *faults[:shown]]
+    causes = [fault.removesuffix(f" {FILL_OR_DROP}") for fault in faults[:shown]]
+    advice = f"\n{FILL_OR_DROP}" if causes != list(faults[:shown]) else ""  # Once is enough.
+    lines = [f"{len(faults)} columns of {name} can't be used:", *causes]
     if len(faults) > shown:
         lines.append(f"and {len(faults) - shown} more.")
-    return InputError("\n- ".join(lines))
+    return InputError("\n- ".join(lines) + advice)
 
 
 def _describe_nonfinite(values: Floats, rows: np.ndarray | None = None) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -80,5 +80,6 @@ class Estimates(Summarized):
     def _report(self, title: str, facts: dict[str, Any], notes: list[str]) -> Summary:
         table, names = self._table(), self.feature_names
         rows = [(names[j], *(values[j] for values in table.values())) for j in self._ranking()]
-        facts = origin_of(self.fit).facts() | facts | {"level": self.level}
+        origin = replace(origin_of(self.fit), relax=0.0)  # Any refit was a step of the method.
+        facts = origin.facts() | facts | {"level": self.level}
         return Summary(title, facts, ("feature", *table), rows, notes)

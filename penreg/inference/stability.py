@@ -94,11 +94,12 @@ class Stability(Summarized):
 
     def summary(self) -> Summary:
         """Return a report with the most often selected features first."""
+        first = f"{self.size} {self._counted}" if self.size > 1 else self._counted.removesuffix("s")
         facts = {
             "loss": self._spec.loss,
             "penalty": self._spec.penalty,
             "data": f"{self._rows} rows, {len(self.frequency)} features",
-            "half samples": f"{2 * self.pairs}, each with its first {self.size} {self._counted}",
+            "half samples": f"{2 * self.pairs}, each with its first {first}",
             "threshold": f"{self.threshold:.3g}",
             f"expected false {self._counted}": f"at most {self.false_selections:g}",
             "features selected": len(self.selected),

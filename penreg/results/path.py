@@ -144,7 +144,13 @@ class Path(Fitted):
         solver = (
             self.solver if refits.solver == self.solver else f"{self.solver}, then {refits.solver}"
         )
-        ending = self._origin.ending if len(refits) == len(self) else ""
+        ending = self._origin.ending
+        if len(refits) < len(self):
+            next_lam = self.lams[len(refits)]
+            ending = (
+                f"The path ends early. The columns selected at lambda = {next_lam:.4g} have no "
+                "relaxed fit, since they separate rows or outnumber them."
+            )
         origin = replace(refits._origin, form=self.form, solver=solver, relax=relax, ending=ending)
         lams, budgets = self.lams[: len(refits)], self.budgets[: len(refits)]
         return replace(refits, lams=lams, budgets=budgets, _origin=origin)
