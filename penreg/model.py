@@ -357,7 +357,8 @@ class Model(Specification):
             The errors' standard deviation, for squared or Huber loss. Where a scale has to be
             estimated, only fits with df <= n / 2 are considered.
         lams, budgets, max_losses, form, points, min_ratio, relax
-            As for `path`.
+            As for `path`. The default grid is extended while the criterion clearly falls at its
+            end.
         weights
             Counts, trials or exposure under a loss for classes, counts or survival, as in R's glm,
             so that their scale matters. Under other losses they are relative precisions.

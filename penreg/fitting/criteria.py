@@ -17,6 +17,7 @@ from penreg.data.survival import EVENT
 from penreg.errors import InputError, UnsupportedError
 from penreg.fitting.dispersion import dispersed_family, dispersions
 from penreg.fitting.edges import best_of
+from penreg.fitting.extension import select_extending
 from penreg.fitting.freedom import Freedom, require_freedom
 from penreg.fitting.grid import Grid
 from penreg.fitting.leave_one_out import select_by_leave_one_out
@@ -88,7 +89,19 @@ def select(
     criterion = criterion.settled(n, features)
     misfit = _misfit(problem, criterion.sigma, count)
     require_freedom(problem)
-    solution, budgets = tracer.solve_to_choose(grid)
+    return select_extending(tracer, grid, partial(_scored, tracer, data, grid, criterion, misfit))
+
+
+def _scored(
+    tracer: Tracer,
+    data: Dataset,
+    grid: Grid,
+    criterion: Criterion,
+    misfit: Callable[[Floats], Floats],
+    solution: Solution,
+    budgets: Floats | None,
+) -> Selection:
+    problem, n, count = tracer.problem, data.count, len(data.responses) or 1
     fits = tracer.refit(solution, may_end=grid.automatic, partly=True)
     path = tracer.as_path(solution, budgets, fits, grid.form)
     df = Freedom(problem, fits).along()

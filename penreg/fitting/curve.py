@@ -8,8 +8,8 @@ import numpy as np
 
 from penreg.arrays import Floats, Mask
 
-# A fall of less than this share of the error is not worth a longer grid.
-_CLEAR_FALL = 0.01
+#: A fall of less than this share of the error is not worth a longer grid.
+CLEAR_FALL = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,5 +47,5 @@ class Curve:
         mean, tenth = self.mean(errors), max(errors.shape[1] // 10, 1)
         least_at_end = mean[-1] <= np.fmin.reduce(mean)
         falls = errors[:, [-1 - tenth]] - errors[:, [-1]]  # One for each fold.
-        clear = np.fmax(self.standard_error(falls)[0], _CLEAR_FALL * abs(mean[-1]))
+        clear = np.fmax(self.standard_error(falls)[0], CLEAR_FALL * abs(mean[-1]))
         return bool(least_at_end and self.mean(falls)[0] > clear)

@@ -17,6 +17,7 @@ from penreg.data.unseen import depth_of_user
 from penreg.errors import InputError, UnboundedError
 from penreg.fitting.curve import Curve
 from penreg.fitting.edges import ends_path
+from penreg.fitting.extension import most_extensions, next_decade
 from penreg.fitting.folds import Folds, worth_one_gram
 from penreg.fitting.grid import Grid
 from penreg.fitting.least_squares import as_least_squares
@@ -28,13 +29,8 @@ from penreg.results.cv import CV, OUTSIDE_DOMAIN
 from penreg.results.path import Path, most_penalized_first
 from penreg.runtime.parallel import choose_jobs, run_tasks
 from penreg.solution import Solution
-from penreg.solvers.base import RunawayError
 from penreg.terms.penalty import has_budget
 
-# An automatic grid is extended a decade at a time, at most this often.
-_MOST_EXTENSIONS = 4
-# The fit has saturated once it leaves less than this share of the null model's loss.
-_SATURATED = 1e-6
 # If most folds have no fit, those that are left do not stand for the data.
 _LEAST_SHARE_FITTED = 0.5
 # Each model holds a solver's arrays until its curve is done, so only so many go side by side.
@@ -121,8 +117,7 @@ class _Run:
         self._candidate, self._grid, self._relax = candidate, grid, relax
         self._folds, self._curve = folds, Curve.of(folds.sizes, folds.per_repeat)
         self._segment: _Segment | None = None
-        extensible = grid.automatic and grid.min_ratio is None and grid.points > 2
-        self._extensions_left = _MOST_EXTENSIONS * extensible
+        self._extensions_left = most_extensions(grid)
         with candidate.labelling_errors():
             self.tracer = Tracer(candidate.spec, folds.whole, relax=relax)
             # What the loss learned from all the data scores every fold.
@@ -178,7 +173,7 @@ class _Run:
             return None
         if not self._curve.still_falling(self.metric.sign * segment.errors[self._kept]):
             return None
-        if (more := _next_decade(self.tracer, segment.solution, self._grid.form)) is None:
+        if (more := next_decade(self.tracer, segment.solution, self._grid.form)) is None:
             return None
         self._extensions_left -= 1
         try:
@@ -257,23 +252,6 @@ def _folds_with_fits(solved: Mask, spec: Specification) -> Mask:
             f"whose training rows are separated by {cause}, as with fixed=0.001 * L2()."
         )
     return kept
-
-
-def _next_decade(
-    tracer: Tracer, solution: Solution, form: str
-) -> tuple[Solution, Floats | None] | None:
-    """Solve down to a tenth of the last lambda; or return None if the fit has saturated."""
-    if solution.ending or tracer.unexplained(solution) < _SATURATED:
-        return None
-    ratio = solution.lams[-1] / solution.lams[-2]
-    steps = np.arange(1, np.ceil(np.log(0.1) / np.log(ratio)) + 1)
-    try:
-        more, budgets = tracer.solve_lams(solution.lams[-1] * ratio**steps, form, may_end=True)
-    except RunawayError:
-        return None
-    if more.losses[-1] > solution.losses[-1] - _SATURATED * tracer.problem.loss_unit:
-        return None
-    return more, budgets
 
 
 def _choose(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from penreg.arrays import Floats, Mask
 from penreg.data.dataset import Dataset
 from penreg.errors import InputError, UnboundedError, UnsupportedError
 from penreg.fitting.edges import best_of
+from penreg.fitting.extension import select_extending
 from penreg.fitting.grid import Grid
 from penreg.fitting.leverage import only_l1_and_ridge, sensitivities
 from penreg.fitting.metrics import choose_metric
@@ -48,8 +50,18 @@ def select_by_leave_one_out(
     tracer = Tracer(spec, data)
     if reason := _obstacle(tracer.problem):
         raise _refusal(reason)
-    solution, budgets = tracer.solve_to_choose(grid)
-    path, problem = tracer.as_path(solution, budgets, solution, grid.form), tracer.problem
+    return select_extending(tracer, grid, partial(_scored, spec, tracer, data, grid.form))
+
+
+def _scored(
+    spec: Specification,
+    tracer: Tracer,
+    data: Dataset,
+    form: str,
+    solution: Solution,
+    budgets: Floats | None,
+) -> Selection:
+    path, problem = tracer.as_path(solution, budgets, solution, form), tracer.problem
     if len(problem.y) != data.count:  # The path was solved on condensed rows.
         problem = Tracer(spec, data, condense=False).problem
         intercepts = solution.intercepts + tracer.problem.level - problem.level

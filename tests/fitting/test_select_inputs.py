@@ -105,3 +105,21 @@ def test_a_series_has_the_degrees_of_freedom_of_its_dense_form(penalty, intercep
         for X in (sparse.csr_array(identity), identity)
     )
     assert_allclose(series.df, dense.df)
+
+
+@pytest.mark.parametrize("form", ["penalized", "constrained"])
+@pytest.mark.parametrize("criterion", ["bic", "loo"])
+def test_the_automatic_grid_reaches_a_signal_in_the_difference_of_two_close_columns(
+    criterion, form
+):
+    rng = np.random.default_rng(0)
+    common, apart, noise = rng.normal(size=(3, 100))
+    X, y = np.column_stack([common, common + 4e-4 * apart]), common + apart + 0.1 * noise
+    model = pr.Model(pr.Squared(), pr.L1())
+    chosen, limited = (
+        model.select(X, y, criterion=criterion, form=form, min_ratio=ratio)
+        for ratio in (None, 1e-4)
+    )
+    assert np.std(y - chosen.predict(X)) < 0.11
+    assert np.std(y - limited.predict(X)) > 0.3
+    assert len(limited.path) == 100 < len(chosen.path) == len(chosen.values)
