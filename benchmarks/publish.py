@@ -101,7 +101,7 @@ def races(rows: list[Row], jobs: dict[str, dict]) -> str:
         record = jobs[row.path]
         found, seconds = ratio(record, "defaults"), record["entries"][0]["seconds"]
         gap = found.rival.get("gap") if found else None
-        error = "" if gap is None else "Exact" if gap <= 1e-7 else f"{gap:.0e}"
+        error = "" if gap is None else "Exact" if gap <= 1e-7 else f"{gap:.0e}".replace("e-0", "e-")
         words = in_words(record), error, in_words(jobs.get(row.cv))
         cells.append([row.model, row.data, f"{two_digits(seconds)} s", *words])
     header = ["Model", "Rows × columns", "penreg's time", "A path", "The peer's gap"]

@@ -120,6 +120,6 @@ def test_the_automatic_grid_reaches_a_signal_in_the_difference_of_two_close_colu
         model.select(X, y, criterion=criterion, form=form, min_ratio=ratio)
         for ratio in (None, 1e-4)
     )
-    assert np.std(y - chosen.predict(X)) < 0.11
+    assert np.std(y - chosen.predict(X)) <= 1.01 * np.std(0.1 * noise)  # As good as the truth.
     assert np.std(y - limited.predict(X)) > 0.3
     assert len(limited.path) == 100 < len(chosen.path) == len(chosen.values)

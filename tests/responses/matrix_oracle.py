@@ -95,9 +95,8 @@ class Oracle:
         self.penalty = PENALTIES[penalty][1](np.diag(scale) @ self.coef, self.coef)
 
     def minimum(self, lam, constraints=()):
-        return cp.Problem(cp.Minimize(self.loss + lam * self.penalty), constraints).solve(
-            "CLARABEL"
-        )
+        problem = cp.Problem(cp.Minimize(self.loss + lam * self.penalty), constraints)
+        return problem.solve("CLARABEL", max_step_fraction=0.9)  # Longer ones stall on exp cones.
 
     def at(self, fit):
         """Return the loss and the penalty of a fit."""

@@ -298,6 +298,8 @@ def test_the_gap_bounds_the_error_at_a_huge_lambda(lam):
 
     The reference leaves that constant out, and so has nothing large to cancel.
     """
+    if lam == 1e8:  # The penalty is 1e8 null losses, at the edge of what Clarabel alone resolves.
+        pytest.importorskip("ecos")
     pair = posed("net_constant_on_the_simplex")
     X, y, model = pair.X, pair.y, pair.model
     fit = model.fit(X, y, lam=lam) if lam else model.path(X, y, points=1)[0]
