@@ -3,6 +3,7 @@
 import json
 import os
 import queue
+import re
 import signal
 import subprocess
 import sys
@@ -131,3 +132,8 @@ def fresh_python(code: str, **variables: str) -> subprocess.CompletedProcess[str
     if done.returncode:
         raise WorkerError(done.stderr.strip().rpartition("\n")[2] or "the process died")
     return done
+
+
+def peak_bytes() -> int:
+    """Return this process's peak memory, on Linux. `getrusage` would count its parent's too."""
+    return 1024 * int(re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0])

@@ -10,7 +10,6 @@ rightly find the least limit infeasible. It needs Linux.
 
 import argparse
 import multiprocessing
-import re
 import resource
 import signal
 import sys
@@ -27,6 +26,7 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 import penreg as pr
+from benchmarks.process import peak_bytes
 from penreg import estimators
 
 LOSSES = {
@@ -175,10 +175,6 @@ def cpu_seconds() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def peak_megabytes() -> float:
-    return int(re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
-
-
 def measure(case: Case, sizes: list[tuple[int, int]], options: Any, cells: Any) -> None:
     """Put one cell for each size. The timer's signal ends this process at the cap."""
     for size in sizes:
@@ -187,9 +183,9 @@ def measure(case: Case, sizes: list[tuple[int, int]], options: Any, cells: Any) 
             call = prepare(case, *size, options.points)
             signal.setitimer(signal.ITIMER_PROF, options.cap)
             Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.
-            memory, start = peak_megabytes(), cpu_seconds()
+            memory, start = peak_bytes(), cpu_seconds()
             call()
-            cell = f"{1e3 * (cpu_seconds() - start):.1f}/{peak_megabytes() - memory:.0f}"
+            cell = f"{1e3 * (cpu_seconds() - start):.1f}/{(peak_bytes() - memory) / 1e6:.0f}"
         except pr.PenregError as error:
             cell = type(error).__name__
             print(*case, size, error, file=sys.stderr)

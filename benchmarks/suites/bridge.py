@@ -101,13 +101,12 @@ JOBS = [
         "bridge/smooth-robust",
         partial(smooth_data, "robust"),
         penreg("path", "pr.Model(pr.Squared(), pr.Lq(1.5))"),
-        [
-            replace(
-                penreg("path", "pr.Model(pr.Squared(), pr.Lq(1.5), solver='cvxpy')"),
-                name="penreg through CVXPY",
-            )
-        ],
+        [],
         smooth_gap,
-        [Target(50)],
+        [Target(50, "baseline")],
+        baseline=replace(
+            penreg("path", "pr.Model(pr.Squared(), pr.Lq(1.5), solver='cvxpy')"),
+            name="penreg through CVXPY",
+        ),
     ),
 ]

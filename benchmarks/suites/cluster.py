@@ -2,9 +2,7 @@
 
 import json
 import math
-import resource
 import subprocess
-import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +11,7 @@ from typing import Any
 
 from benchmarks.environments import HOME, is_installed
 from benchmarks.job import Figure, Probe
+from benchmarks.process import peak_bytes
 from benchmarks.workers import dask_peer
 from benchmarks.workers.dask_peer import BLOCK_ROWS, CLUSTER, COLUMNS, LAM, features, labels_of
 
@@ -31,10 +30,9 @@ def lazy_data(rows: int) -> tuple[Any, Any]:
     return X, X[:, :10].sum(axis=1) + rng.standard_normal(rows, chunks=BLOCK_ROWS)
 
 
-def peak_gigabytes() -> float:
-    """Return the most memory that this process has held."""
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+def peak_gigabytes(client: Any) -> float:
+    """Return the most memory that any worker has held."""
+    return max(client.run(peak_bytes).values()) / 1e9
 
 
 def measure(rows: int) -> list[Figure]:
@@ -62,7 +60,7 @@ def measure(rows: int) -> list[Figure]:
             return time.perf_counter() - started, processor_time() - processor
 
         ours, our_processor = seconds(cross_validate)
-        peak = max(client.run(peak_gigabytes).values())
+        peak = peak_gigabytes(client)
         theirs, their_processor = seconds(multiply)
     return [
         Figure(f"10-fold CV on {rows:,} × {COLUMNS}", ours, unit="s"),
@@ -98,7 +96,7 @@ def passes(
         return [
             Figure(label, seconds, unit="s"),
             Figure("Passes over X" + " for each point" * (points > 1), count / points, most),
-            Figure("Peak memory of a worker", max(client.run(peak_gigabytes).values()), 2, "GB"),
+            Figure("Peak memory of a worker", peak_gigabytes(client), 2, "GB"),
         ]
 
 
