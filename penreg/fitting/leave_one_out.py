@@ -21,7 +21,7 @@ from penreg.fitting.tracer import Tracer
 from penreg.problem import Problem, Specification
 from penreg.results.path import most_penalized_first
 from penreg.results.selection import Selection
-from penreg.runtime.threads import own_threads
+from penreg.runtime.threads import by_rows, own_threads
 from penreg.solution import Solution
 from penreg.terms.adaptive import AdaptiveL1
 
@@ -67,7 +67,8 @@ def _scored(
         intercepts = solution.intercepts + tracer.problem.level - problem.level
         solution = replace(solution, intercepts=intercepts)
     with own_threads():
-        eta, leverages = _left_out(problem, solution)
+        fitted = problem.eta(solution)
+        eta, leverages = _left_out(problem, solution, fitted)
 
     unpredicted, order = leverages > _FULL_LEVERAGE, most_penalized_first(path)
     # Such a row alone determines a coefficient, as the only one of its level does. That column
@@ -75,7 +76,7 @@ def _scored(
     before = problem.offset + (eta[order[0]] - problem.offset) @ problem.weights
     for point in order:
         before = eta[point] = np.where(unpredicted[point], before, eta[point])
-    for row, points in _swaying_rows(problem, solution, eta, leverages):
+    for row, points in _swaying_rows(problem, solution.lams, fitted, eta, leverages):
         with suppress(InputError, UnboundedError):  # The other rows may have no fit.
             eta[points, row] = _refitted(problem, data, row, solution.lams[points])
     metric = choose_metric(None, problem.loss, data)
@@ -87,19 +88,22 @@ def _scored(
     return Selection(path, "LOO", values, leverages.sum(axis=1), *best_of(tracer, path, values))
 
 
-def _left_out(problem: Problem, solution: Solution) -> tuple[Floats, Floats]:
+def _left_out(problem: Problem, solution: Solution, eta: Floats) -> tuple[Floats, Floats]:
     """Return each row's eta without it, and its leverage. At a leverage of 1, eta is the fit's."""
-    eta = problem.eta(solution)
-    curvatures = np.broadcast_to(problem.loss.curvature(problem.y, eta), eta.shape)
-    curvatures = curvatures * problem.weights
+    distinct = eta[:1] if problem.loss.quadratic else eta  # A quadratic has one curvature.
+    curvatures = problem.loss.curvature(problem.y, distinct) * problem.weights
+    curvatures = np.broadcast_to(curvatures, eta.shape)
     moves = sensitivities(problem, solution, curvatures)
     leverages = curvatures * moves
-    moves /= np.where(leverages > _FULL_LEVERAGE, np.inf, 1 - leverages)
-    return eta - problem.dual(eta) * moves, leverages
+
+    def step(eta: Floats, dual: Floats, moves: Floats, leverages: Floats) -> Floats:
+        return eta - dual * moves / np.where(leverages > _FULL_LEVERAGE, np.inf, 1 - leverages)
+
+    return by_rows(step, moves, eta, problem.dual(eta), moves, leverages), leverages
 
 
 def _swaying_rows(
-    problem: Problem, solution: Solution, eta: Floats, leverages: Floats
+    problem: Problem, lams: Floats, fitted: Floats, eta: Floats, leverages: Floats
 ) -> Iterator[tuple[int, Mask]]:
     """Yield the rows whose step alone makes much of the error, and the points at which it does.
 
@@ -107,12 +111,16 @@ def _swaying_rows(
     """
     if not problem.shrinkage(1.0).weights(1).any():
         return
-    with np.errstate(over="ignore", invalid="ignore"):
+
+    def sways(fitted: Floats, eta: Floats) -> Mask:
         left_out = problem.loss.value(problem.y, eta) * problem.weights
-        fitted = problem.loss.value(problem.y, problem.eta(solution)) * problem.weights
+        rise = left_out - problem.loss.value(problem.y, fitted) * problem.weights
         errors = left_out.sum(axis=1, keepdims=True) - problem.saturated_loss
-        swaying = (left_out - fitted > _SWAYING * errors) | np.isinf(left_out)
-    swaying[(leverages.mean(axis=1) > _CROWDED) | np.isinf(solution.lams)] = False
+        return (rise > _SWAYING * errors) | np.isinf(left_out)
+
+    with np.errstate(over="ignore", invalid="ignore"):
+        swaying = by_rows(sways, np.empty(eta.shape, dtype=bool), fitted, eta)
+    swaying[(leverages.mean(axis=1) > _CROWDED) | np.isinf(lams)] = False
     for row in np.argsort(-swaying.sum(axis=0), kind="stable")[:_MOST_REFITS]:
         if swaying[:, row].any():
             yield int(row), swaying[:, row]

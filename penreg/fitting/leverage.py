@@ -15,6 +15,7 @@ from penreg.data.block import Block
 from penreg.data.inverses import Inverses, in_order_of_entry, inverse_root
 from penreg.data.memory import require_memory
 from penreg.problem import Problem
+from penreg.runtime.threads import in_slices
 from penreg.solution import Solution
 from penreg.terms.placed import PlacedPenalty
 
@@ -56,7 +57,8 @@ def sensitivities(problem: Problem, solution: Solution, curvatures: Floats) -> F
             points = zip(curvatures, multiples, strict=True)
             found = np.array([_at_one_point(centred(block, c), c, t * ridge) for c, t in points])
     totals = curvatures.sum(axis=1, keepdims=True)
-    return found + problem.spec.intercept / np.where(totals > 0, totals, np.inf)
+    found += problem.spec.intercept / np.where(totals > 0, totals, np.inf)
+    return found
 
 
 def only_l1_and_ridge(placed: PlacedPenalty) -> bool:
@@ -138,11 +140,16 @@ def _squares(block: Block, directions: Floats, factors: Floats) -> Floats:
     count = block.values.shape[1]
     total = np.zeros((*factors.shape[:-1], count))
     step = count if block.sparse else _ROWS_AT_ONCE
-    for start in range(0, len(directions), _DIRECTIONS_AT_ONCE):
-        some = slice(start, start + _DIRECTIONS_AT_ONCE)
-        used = slice(np.flatnonzero(directions[some].any(axis=0))[-1] + 1)  # Many are triangular.
-        for rows in (slice(first, first + step) for first in range(0, count, step)):
-            slab = Block(block.values[used, rows], block.shift[used])
-            moves = slab.predict(directions[some, used])
-            total[..., rows] += factors[..., some] @ np.square(moves, out=moves)
+
+    def add(part: slice) -> None:
+        for start in range(0, len(directions), _DIRECTIONS_AT_ONCE):
+            some = slice(start, start + _DIRECTIONS_AT_ONCE)
+            last = np.flatnonzero(directions[some].any(axis=0))[-1]  # Many are triangular.
+            used = slice(last + 1)
+            for rows in (slice(row, row + step) for row in range(part.start, part.stop, step)):
+                slab = Block(block.values[used, rows], block.shift[used])
+                moves = slab.predict(directions[some, used])
+                total[..., rows] += factors[..., some] @ np.square(moves, out=moves)
+
+    in_slices(add, count, count * directions.size, grain=step)
     return total

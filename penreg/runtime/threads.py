@@ -12,7 +12,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from penreg.arrays import Floats
 from penreg.runtime.fork import at_fork
@@ -22,6 +25,7 @@ WORTH_A_THREAD = 4_000_000
 #: Entries of an array that stay in cache along with a few others like it.
 CACHED_ENTRIES = 1 << 16
 
+_Entry = TypeVar("_Entry", bound=np.generic)
 _cores: ContextVar[int | None] = ContextVar("cores", default=None)
 
 
@@ -124,8 +128,8 @@ def in_slices(task: Callable[[slice], Any], size: int, work: float, grain: int =
 
 
 def by_rows(
-    function: Callable[..., Floats], out: Floats, *arrays: Floats, least: int = 1
-) -> Floats:
+    function: Callable[..., NDArray[_Entry]], out: NDArray[_Entry], *arrays: Floats, least: int = 1
+) -> NDArray[_Entry]:
     """Fill `out` with `function` of the arrays' rows, a few at a time to stay in cache."""
     step = max(least, CACHED_ENTRIES // arrays[0].shape[1])
 
