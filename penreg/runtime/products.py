@@ -50,13 +50,15 @@ def _multiply_in_slabs(shape: tuple[int, ...], left: Floats, right: Floats, out:
     (inner, outer), by_columns = right.shape, shape[1] >= shape[0]
     width = _SLAB // min(shape) // _NARROWEST * _NARROWEST
     whole = (outer if by_columns else inner) // width * width
+
+    def slabs(matrix: Floats) -> Floats:
+        return matrix[:, :whole].reshape(len(matrix), -1, width).swapaxes(0, 1)  # A view.
+
     if by_columns:
-        slabs = right[:, :whole].T.reshape(-1, width, inner)
-        out[:, :whole] = np.matmul(slabs, left.T).reshape(whole, len(left)).T
+        np.matmul(left, slabs(right), out=slabs(out))
         out[:, whole:] = left @ right[:, whole:]
     else:
-        pieces = left[:, :whole].reshape(len(left), -1, width).swapaxes(0, 1)
-        out[:] = np.matmul(pieces, right[:whole].reshape(-1, width, outer)).sum(axis=0)
+        out[:] = np.matmul(slabs(left), right[:whole].reshape(-1, width, outer)).sum(axis=0)
         out += left[:, whole:] @ right[whole:]
 
 
