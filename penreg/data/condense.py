@@ -16,6 +16,7 @@ from penreg.data.layout import flatten
 from penreg.data.triangle import round_off, triangle
 from penreg.errors import InputError
 from penreg.runtime.parallel import run_tasks, stop_if_abandoned
+from penreg.runtime.threads import own_threads
 
 #: Wider Dask data are not condensed, since a fold's cross-products would take over 200 MB.
 MOST_COLUMNS = 5000
@@ -136,7 +137,8 @@ def pool(parts: Sequence[CrossProducts]) -> CrossProducts:
     if len(parts) == 1:
         return parts[0]
     origin = max(parts, key=lambda part: part.weight).origin
-    root = _root(lambda: (part.about(origin) for part in parts), origin)
+    with own_threads():  # The threads of NumPy's and SciPy's BLAS would stall each other.
+        root = _root(lambda: (part.about(origin) for part in parts), origin)
     return CrossProducts(sum(part.rows for part in parts), origin, root)
 
 
