@@ -24,8 +24,8 @@ from penreg.runtime.parallel import stop_if_abandoned
 from penreg.solution import Solution
 from penreg.solvers.base import Form, Routed, Solver
 from penreg.solvers.certificate import FEASIBLE, gap_error
+from penreg.solvers.expanded import ExpandedProblem
 from penreg.solvers.expansion import Expansion, Passes, Site, features_of
-from penreg.solvers.quadratic_model import QuadraticModel
 from penreg.terms.written import has_users_formula
 
 _METHOD = "proximal Newton on condensed rows"
@@ -78,7 +78,7 @@ class Reweighted(Solver):
         return loss.smooth and by_rows and problem.stated_size <= MOST_COLUMNS
 
     def plan(self) -> tuple[str, str]:
-        choice = self._route(QuadraticModel(self.problem, self._origin).problem).explain()
+        choice = self._route(ExpandedProblem(self.problem, self._origin).problem).explain()
         return choice.solver, f"{_METHOD}, with each step by {choice.method}"
 
     def lam_max(self) -> float:
@@ -108,7 +108,7 @@ class Reweighted(Solver):
         problem = self.problem
 
         def of_model(at: Expansion) -> float:
-            return self._route(QuadraticModel(problem, at).problem).lam_max()
+            return self._route(ExpandedProblem(problem, at).problem).lam_max()
 
         def null_fit(route: Routed, constant: float) -> Solution:
             return route.solve(np.array([2 * route.lam_max() or 1.0]))
@@ -137,7 +137,7 @@ class Reweighted(Solver):
             stop_if_abandoned()
             if here.products is None:  # Every row is fitted so well that its curvature underflows.
                 raise ConvergenceError(f"The solver ({_METHOD}) diverged. Raise lambda.")
-            model = QuadraticModel(problem, here)
+            model = ExpandedProblem(problem, here)
             found = model.restore(solve(self._route(model.problem), model.constant))
             point, lam = np.append(problem.all_coefs(found, 0), found.intercepts), found.lams[0]
             price = lam if form != "budget" and lam < np.inf else 0.0

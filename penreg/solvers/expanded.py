@@ -19,7 +19,7 @@ _MODEL_SHARE = 0.1  # The share of tol that the quadratic model's own solution m
 _INFLATED = 100.0
 
 
-class QuadraticModel:
+class ExpandedProblem:
     """The `problem` with an expansion in place of its loss. Its loss is less by `constant`."""
 
     def __init__(self, original: Problem, at: Expansion) -> None:
