@@ -23,6 +23,12 @@ _WIDENED = 1e-5  # A margin's gain from a move of size 1, well above the linear 
 _MOVED = 1e-6  # A smaller share of the largest coefficient's move is within that tolerance.
 
 
+class SeparationError(UnboundedError):
+    """The likelihood rises for ever along some coefficients, which `direction` names in words."""
+
+    direction: str
+
+
 def require_minimum(problem: Problem, *, penalized: bool, near: Solution | None = None) -> None:
     """Raise if the free coefficients can widen some margin for ever while narrowing none.
 
@@ -101,12 +107,18 @@ def require_minimum(problem: Problem, *, penalized: bool, near: Solution | None 
         sizes = np.abs(moves @ move) * is_feature
         blamed = np.argsort(-sizes, kind="stable")[: np.sum(sizes >= _MOVED * sizes.max())].tolist()
     names = list(dict.fromkeys(problem.schema.names[j] for j in columns[blamed]))
-    raise UnboundedError(
+    raise _separation(problem, _coefficients_of(names, together))
+
+
+def _separation(problem: Problem, direction: str) -> SeparationError:
+    error = SeparationError(
         f"{problem.stated_loss!r} has no minimum, because of perfect separation: the likelihood "
-        f"rises for ever along {_coefficients_of(names, together)}, which nothing holds back. Give "
-        "a penalty that covers each, such as L1(), with lambda above 0; or add "
-        "fixed=0.001 * L2(), which acts whatever lambda or the budget is."
+        f"rises for ever along {direction}, which nothing holds back. Give a penalty that covers "
+        "each, such as L1(), with lambda above 0; or add fixed=0.001 * L2(), which acts whatever "
+        "lambda or the budget is."
     )
+    error.direction = direction
+    return error
 
 
 def _coefficients_of(names: list[str], together: bool) -> str:

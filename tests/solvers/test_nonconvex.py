@@ -202,6 +202,12 @@ def test_a_path_ends_where_separated_classes_run_off(constraints):
         model.fit(X, y, lam=0.01)
 
 
+def test_a_path_that_ends_early_names_the_column_that_separates():
+    X, _ = draw(5)
+    path = pr.Model(pr.Logistic(), pr.MCP()).path(X, X[:, 3] > 0)
+    assert "along the coefficient of 'x3', which MCP" in str(path.summary())
+
+
 @pytest.mark.parametrize("seed", [103, 265, 329])
 @pytest.mark.parametrize("penalty", [pr.MCP(), pr.SCAD()], ids=repr)
 def test_a_wide_path_ends_and_does_not_stall_where_the_likelihood_is_flat(seed, penalty):

@@ -15,7 +15,7 @@ from penreg.problem import Problem
 from penreg.solution import Solution
 from penreg.solvers.base import Routed, RunawayError
 from penreg.solvers.nonconvex.majorize import is_separable, settle, tangent
-from penreg.solvers.separation import require_minimum
+from penreg.solvers.separation import SeparationError, require_minimum
 
 if TYPE_CHECKING:
     from penreg.solvers.nonconvex.descent import Descent
@@ -77,14 +77,15 @@ class Downhill:
                 require_minimum(convex, penalized=True, near=piece)
                 done += len(piece)
                 yield piece
-        except UnboundedError:
-            raise _runaway(problem, float(lams[done])) from None
+        except UnboundedError as cause:
+            raise _runaway(problem, float(lams[done]), cause) from None
 
 
-def _runaway(problem: Problem, lam: float) -> RunawayError:
+def _runaway(problem: Problem, lam: float, cause: UnboundedError) -> RunawayError:
+    direction = cause.direction if isinstance(cause, SeparationError) else "some coefficients"
     error = RunawayError(
         f"From lambda = {lam:.4g} down, the fit runs off to infinity, by perfect separation: "
-        f"the likelihood rises for ever along coefficients that {problem.spec.penalty!r} no "
+        f"the likelihood rises for ever along {direction}, which {problem.spec.penalty!r} no "
         "longer shrinks. Use a larger lambda, or add a ridge part, such as fixed=0.001 * L2()."
     )
     error.lam = lam
