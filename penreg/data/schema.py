@@ -97,6 +97,14 @@ class Schema:
         """The positions of each categorical column's dummies."""
         return {name: np.array(self._positions_by_name[name], np.intp) for name in self.levels}
 
+    def references(self, features: Indices) -> dict[str, Any]:
+        """Return the level without a dummy, of each factor that has one and is among `features`."""
+        return {
+            name: self.levels[name][0]
+            for name, dummies in self.dummies.items()
+            if len(dummies) < len(self.levels[name]) and np.isin(dummies, features).any()
+        }
+
     @property
     def numeric(self) -> Indices:
         """The positions of the features that are not dummies."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from penreg.arrays import Floats, Indices
-from penreg.data.checks import as_count
+from penreg.data.checks import as_count, listed
 from penreg.plot.intervals import Intervals, plot_intervals
 from penreg.results.fit import Fit
 from penreg.results.origin import origin_of
@@ -82,4 +82,7 @@ class Estimates(Summarized):
         rows = [(names[j], *(values[j] for values in table.values())) for j in self._ranking()]
         origin = replace(origin_of(self.fit), relax=0.0)  # Any refit was a step of the method.
         facts = origin.facts() | facts | {"level": self.level}
+        if references := origin.schema.references(self.columns[self._ranking()]):
+            levels = [f"{name} = {level}" for name, level in references.items()]
+            notes = [*notes, f"Levels are compared with their reference: {listed(levels)}."]
         return Summary(title, facts, ("feature", *table), rows, notes)
