@@ -14,11 +14,13 @@ from penreg.data.checks import is_sparse, require_finite
 from penreg.data.dataset import Dataset
 from penreg.data.layout import flatten
 from penreg.data.memory import require_memory
+from penreg.data.passes import column_products
 from penreg.data.schema import Schema
 from penreg.data.triangle import Triangle, round_off, triangle
 from penreg.errors import InputError
+from penreg.runtime.in_step import shared_pass
 from penreg.runtime.products import product
-from penreg.runtime.threads import in_slices, own_threads
+from penreg.runtime.threads import in_slices
 
 # Centring on the fly loses as many digits as a column's mean exceeds its spread.
 _LARGEST_MEAN_TO_SPREAD = 1e3
@@ -26,8 +28,6 @@ _LARGEST_MEAN_TO_SPREAD = 1e3
 _ENTRIES_AT_ONCE = 1 << 22
 # Against a column's spread. Round-off leaves about 1e-16 √n, and a column that varies about √n.
 _ORTHOGONAL = 1e-10
-# Cuts at multiples of this split no vector instruction, so no sum depends on the number of threads.
-_WHOLE_VECTORS = 128
 # What an entry costs to gather, and to add to the moments, in multiply-adds of a matrix product.
 _GATHER_COST, _MOMENTS_COST = 100, 10
 BYTES_PER_ENTRY = 10  # Of a block: 8 in float64, and what a ridge fit, the leanest, adds.
@@ -177,19 +177,9 @@ class Design:
 
     def _product(self, vectors: Floats) -> Floats:
         """Return X'v for each row v of `vectors`."""
-        X = self._matrix
-        if X.dtype == np.float64:
-            return product(vectors, X)
-        from penreg.data.kernels import correlate_columns
-
-        vectors, out = np.array(vectors, float, order="C"), np.zeros((len(vectors), X.shape[1]))
-
-        def add(part: slice) -> None:
-            correlate_columns(*flatten(X), part.start, part.stop, vectors, out)
-
-        with own_threads():  # BLAS has no part in it, however large X is.
-            in_slices(add, X.shape[1], len(vectors) * X.size, grain=_WHOLE_VECTORS)
-        return out
+        if wait_for_pass := shared_pass(self._matrix):
+            return wait_for_pass(vectors)
+        return column_products(self._matrix, vectors)
 
     def absent_levels(
         self, schema: Schema, columns: Indices, coefs: Floats

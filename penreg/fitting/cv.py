@@ -18,7 +18,7 @@ from penreg.errors import InputError, UnboundedError
 from penreg.fitting.curve import Curve
 from penreg.fitting.edges import ends_path
 from penreg.fitting.extension import most_extensions, next_decade
-from penreg.fitting.folds import Folds, worth_one_gram
+from penreg.fitting.folds import Folds, worth_one_gram, worth_running_in_step
 from penreg.fitting.grid import Grid
 from penreg.fitting.least_squares import as_least_squares
 from penreg.fitting.metrics import Metric, choose_metric
@@ -27,7 +27,7 @@ from penreg.fitting.trials import Candidate, FoldScores, Trial, score_folds
 from penreg.problem import Specification
 from penreg.results.cv import CV, OUTSIDE_DOMAIN
 from penreg.results.path import Path, most_penalized_first
-from penreg.runtime.parallel import choose_jobs, run_tasks
+from penreg.runtime.parallel import choose_jobs, configured_jobs, run_tasks
 from penreg.solution import Solution
 from penreg.terms.penalty import has_budget
 
@@ -77,8 +77,11 @@ def cross_validate_each(
 
         while unfinished := [run for run in runs if run.unscored]:
             trials = [run.trial() for run in unfinished]
-            fitting = jobs_within_memory(jobs, max(run.working_bytes for run in unfinished))
-            scores = score_folds(folds, trials, fitting, threads=threads)
+            copied = max(run.working_bytes for run in unfinished)
+            screened = threads and not any(trial.shares_gram for trial in trials)
+            in_step = screened and not configured_jobs() and worth_running_in_step(folds, copied)
+            fitting = jobs_within_memory(jobs, copied)
+            scores = score_folds(folds, trials, fitting, threads=threads, in_step=in_step)
             for run, by_fold in zip(unfinished, scores, strict=True):
                 run.record(by_fold)
         results += [run.result() for run in runs]

@@ -10,7 +10,9 @@ import numpy as np
 from penreg.arrays import Floats
 from penreg.data.condense import CrossProducts, cross_products, pool, worth_condensing
 from penreg.data.dataset import Dataset
+from penreg.data.design import BYTES_PER_ENTRY
 from penreg.data.folds import Splits
+from penreg.data.memory import jobs_within_memory
 from penreg.fitting.metrics import Metric
 from penreg.problem import Problem, Specification
 from penreg.solution import Solution
@@ -24,6 +26,13 @@ _LEAST_WORK = 2_000_000  # Multiply-adds. A smaller Gram matrix is formed sooner
 _LEAST_FOLDS = 3  # Fewer don't repay the whole data's product.
 _CONDENSED_ROWS = 4  # Each fold condenses to p rows. In all, at most this many for each of X's.
 _PREDICTIONS_AT_ONCE = 20_000_000  # 160 MB.
+
+#: So many folds share each pass over X. Their vectors then cost more than reading X does.
+FOLDS_IN_STEP = 10
+_BEYOND_CACHE = 64_000_000  # Bytes. Reading a smaller X again costs less than waiting for a pass.
+_VECTORS_PER_FOLD = 30  # A fold holds about this many gradients and other rows as long as X's.
+# Folds in step are all in memory at once. They may take this share of X's size, or these bytes.
+_SHARE_OF_X, _MODEST_BYTES = 0.5, 256_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,3 +134,15 @@ def worth_one_gram(folds: Folds, problem: Problem, solution: Solution) -> bool:
     fits = p <= max(_COLUMNS_PER_ROW * n, _FEW_COLUMNS) and max(n, p) * p <= _MOST_ENTRIES
     used = len(solution.columns) >= _WIDELY_USED * p or n * p <= _SMALL
     return bool(fits and used and n * p**2 >= _LEAST_WORK)
+
+
+def worth_running_in_step(folds: Folds, working_bytes: int) -> bool:
+    """Tell whether the folds should share their passes over X, if each copies `working_bytes`."""
+    X, count = folds.whole.X, min(len(folds.sizes), FOLDS_IN_STEP)
+    if not isinstance(X, np.ndarray) or X.nbytes < _BEYOND_CACHE or count < _LEAST_FOLDS:
+        return False
+    if working_bytes >= _WIDELY_USED * X.nbytes:  # The work is then on the copies, and not on X.
+        return False
+    each = working_bytes + _VECTORS_PER_FOLD * BYTES_PER_ENTRY * X.shape[1]
+    modest = count * each <= max(_SHARE_OF_X * X.nbytes, _MODEST_BYTES)
+    return modest and jobs_within_memory(count, each) == count

@@ -13,15 +13,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from penreg.arrays import Floats, Indices, Mask
+from penreg.arrays import Floats, Indices, Mask, Matrix
 from penreg.data.dataset import Dataset
+from penreg.data.passes import column_products
 from penreg.errors import InfeasibleError, UnboundedError
-from penreg.fitting.folds import Folds
+from penreg.fitting.folds import FOLDS_IN_STEP, Folds
 from penreg.fitting.grid import Grid
 from penreg.fitting.metrics import Metric
 from penreg.fitting.relax import still_penalized
 from penreg.fitting.tracer import Tracer
 from penreg.problem import Specification
+from penreg.runtime.in_step import out_of_step, run_in_step
 from penreg.runtime.parallel import choose_jobs, configured_jobs, run_tasks
 from penreg.runtime.threads import own_threads
 from penreg.solution import Solution
@@ -87,18 +89,23 @@ _Task = tuple[int, slice]
 
 
 def score_folds(
-    folds: Folds, trials: Sequence[Trial], n_jobs: int | None, *, threads: bool
+    folds: Folds, trials: Sequence[Trial], n_jobs: int | None, *, threads: bool, in_step: bool
 ) -> list[list[FoldScores]]:
     """Return each trial's scores in each fold.
 
     A task is all the trials in one fold, which share its training data. Only where that would
-    leave cores idle are the trials divided.
+    leave cores idle are the trials divided. Folds that run `in_step` share passes over X.
     """
     count = len(folds.sizes)
     shares = min(math.ceil((os.cpu_count() or 1) / count), len(trials))
     tasks = [(fold, slice(k, None, shares)) for fold in range(count) for k in range(shares)]
-    with own_threads():  # Once for all the folds, since setting BLAS's threads is slow.
-        done = _run(partial(_score_fold, folds, _Round(trials)), tasks, n_jobs, threads)
+    work = partial(_score_fold, folds, _Round(trials))
+    # Setting BLAS's threads is slow, so it is done once. These folds may be a pilot's, in a fold.
+    with own_threads(), out_of_step():
+        if in_step:
+            done = _run_in_step(work, tasks, folds.whole.X, n_jobs)
+        else:
+            done = _run(work, tasks, n_jobs, threads)
     scores: list[list[FoldScores]] = [[] for _ in trials]
     for (_, some), results in zip(tasks, done, strict=True):
         for by_fold, result in zip(scores[some], results, strict=True):
@@ -121,6 +128,20 @@ def _run(
         n_jobs = choose_jobs(None, seconds, threads=threads)
     rest, n_jobs = tasks[len(done) :], choose_jobs(n_jobs, 0.0, threads=threads)
     return done + run_tasks(work, rest, n_jobs=n_jobs, threads=threads, label="Cross-validation")
+
+
+def _run_in_step(
+    work: Callable[[_Task], list[FoldScores]], tasks: list[_Task], X: Matrix, n_jobs: int | None
+) -> list[list[FoldScores]]:
+    """Run the tasks in groups, each of which shares its passes over X."""
+    from joblib import effective_n_jobs
+
+    workers = effective_n_jobs(choose_jobs(n_jobs, math.inf, threads=True))
+    starts = range(0, len(tasks), FOLDS_IN_STEP)
+    groups = [tasks[start : start + FOLDS_IN_STEP] for start in starts]
+    run = partial(run_in_step, work, X=X, multiply=partial(column_products, X), workers=workers)
+    done = run_tasks(run, groups, n_jobs=1, threads=True, label="Cross-validation")
+    return [scores for group in done for scores in group]
 
 
 def _score_fold(folds: Folds, round_: _Round, task: _Task) -> list[FoldScores]:

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from penreg.runtime.fork import at_fork
+from penreg.runtime.in_step import out_of_step
 
 _lock = threading.RLock()
 
 
-def cvxpy_lock() -> threading.RLock:
-    """Return the lock. Its holder must not wait for other threads."""
-    return _lock
+@contextmanager
+def cvxpy_lock() -> Iterator[None]:
+    """Hold the lock. Its holder must not wait for other threads, even to share a pass over X."""
+    with _lock, out_of_step():
+        yield
 
 
 def _renew() -> None:

@@ -22,7 +22,7 @@ _QUIET_SECONDS = 2.0
 _SECONDS_WORTH_THREADS = 0.04
 _SECONDS_WORTH_PROCESSES = 8.0
 
-_abandoned: ContextVar["_Signal | None"] = ContextVar("abandoned", default=None)
+_abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 
 
 def choose_jobs(n_jobs: int | None, seconds: float, *, threads: bool) -> int:
@@ -86,7 +86,7 @@ def run_tasks(
             require="sharedmem" if local else None,
             return_as="generator" if backend.supports_return_generator else "list",
         )
-        calls = (joblib.delayed(_run_task)(signal, *call, item) for item in items)
+        calls = (joblib.delayed(run_task)(signal, *call, item) for item in items)
         return _collect(pool(calls), len(items), label)
 
 
@@ -120,7 +120,8 @@ def _on_workers(client: Any, value: Any) -> Any:
     return future
 
 
-def _run_task(signal: _Signal, task: Callable[..., Result], *arguments: Any) -> Result:
+def run_task(signal: threading.Event, task: Callable[..., Result], *arguments: Any) -> Result:
+    """Run a task as a worker does: on one core, and only until `signal` is set."""
     token = _abandoned.set(signal)
     try:
         with own_threads(most=1):
