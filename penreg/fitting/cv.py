@@ -77,10 +77,12 @@ def cross_validate_each(
 
         while unfinished := [run for run in runs if run.unscored]:
             trials = [run.trial() for run in unfinished]
-            copied = max(run.working_bytes for run in unfinished)
-            screened = threads and not any(trial.shares_gram for trial in trials)
-            in_step = screened and not configured_jobs() and worth_running_in_step(folds, copied)
-            fitting = jobs_within_memory(jobs, copied)
+            fitting = jobs_within_memory(jobs, max(run.working_bytes for run in unfinished))
+            local = threads and not configured_jobs()  # The user's joblib back end comes first.
+            in_step = local and all(
+                worth_running_in_step(folds, run.tracer.problem, run.working_bytes)
+                for run in unfinished
+            )
             scores = score_folds(folds, trials, fitting, threads=threads, in_step=in_step)
             for run, by_fold in zip(unfinished, scores, strict=True):
                 run.record(by_fold)

@@ -23,16 +23,15 @@ _WIDELY_USED, _SMALL = 1 / 3, 50_000
 _COLUMNS_PER_ROW, _FEW_COLUMNS = 2, 500
 _MOST_ENTRIES = 1 << 24  # In X or its Gram matrix, of which each fold then has a copy.
 _LEAST_WORK = 2_000_000  # Multiply-adds. A smaller Gram matrix is formed sooner than shared.
-_LEAST_FOLDS = 3  # Fewer don't repay the whole data's product.
+_LEAST_FOLDS = 3  # Fewer gain nothing by sharing a product.
 _CONDENSED_ROWS = 4  # Each fold condenses to p rows. In all, at most this many for each of X's.
 _PREDICTIONS_AT_ONCE = 20_000_000  # 160 MB.
 
-#: So many folds share each pass over X. Their vectors then cost more than reading X does.
+#: The most folds that share a pass over X. Their vectors then cost more than reading X does.
 FOLDS_IN_STEP = 10
 _BEYOND_CACHE = 64_000_000  # Bytes. Reading a smaller X again costs less than waiting for a pass.
-_VECTORS_PER_FOLD = 30  # A fold holds about this many gradients and other rows as long as X's.
-# Folds in step are all in memory at once. They may take this share of X's size, or these bytes.
-_SHARE_OF_X, _MODEST_BYTES = 0.5, 256_000_000
+_GRADIENTS_PER_FOLD = 60  # A fold's solver holds up to about this many gradients, or the like.
+_MODEST_BYTES = 256_000_000  # Folds in step may always take this much memory.
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,13 +135,17 @@ def worth_one_gram(folds: Folds, problem: Problem, solution: Solution) -> bool:
     return bool(fits and used and n * p**2 >= _LEAST_WORK)
 
 
-def worth_running_in_step(folds: Folds, working_bytes: int) -> bool:
-    """Tell whether the folds should share their passes over X, if each copies `working_bytes`."""
+def worth_running_in_step(folds: Folds, problem: Problem, working_bytes: int) -> bool:
+    """Tell whether the folds should share their passes over X, if each copies `working_bytes`.
+
+    That pays if X is large and wide, and few of its columns are used. The folds are then all in
+    memory at once, and may take as much of it as X does.
+    """
     X, count = folds.whole.X, min(len(folds.sizes), FOLDS_IN_STEP)
     if not isinstance(X, np.ndarray) or X.nbytes < _BEYOND_CACHE or count < _LEAST_FOLDS:
         return False
-    if working_bytes >= _WIDELY_USED * X.nbytes:  # The work is then on the copies, and not on X.
+    n, p = problem.design.shape  # Both count each response.
+    if p <= _COLUMNS_PER_ROW * n or working_bytes >= _WIDELY_USED * X.nbytes:
         return False
-    each = working_bytes + _VECTORS_PER_FOLD * BYTES_PER_ENTRY * X.shape[1]
-    modest = count * each <= max(_SHARE_OF_X * X.nbytes, _MODEST_BYTES)
-    return modest and jobs_within_memory(count, each) == count
+    each = working_bytes + _GRADIENTS_PER_FOLD * BYTES_PER_ENTRY * (n + p)
+    return count * each <= max(X.nbytes, _MODEST_BYTES) and jobs_within_memory(count, each) == count

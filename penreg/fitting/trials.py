@@ -97,11 +97,13 @@ def score_folds(
     leave cores idle are the trials divided. Folds that run `in_step` share passes over X.
     """
     count = len(folds.sizes)
-    shares = min(math.ceil((os.cpu_count() or 1) / count), len(trials))
+    shares = 1 if in_step else min(math.ceil((os.cpu_count() or 1) / count), len(trials))
     tasks = [(fold, slice(k, None, shares)) for fold in range(count) for k in range(shares)]
     work = partial(_score_fold, folds, _Round(trials))
-    # Setting BLAS's threads is slow, so it is done once. These folds may be a pilot's, in a fold.
-    with own_threads(), out_of_step():
+    with (
+        own_threads(),  # Once for all the folds, since setting BLAS's threads is slow.
+        out_of_step(),  # If a fold cross-validates a pilot fit, those folds keep to themselves.
+    ):
         if in_step:
             done = _run_in_step(work, tasks, folds.whole.X, n_jobs)
         else:
@@ -133,12 +135,12 @@ def _run(
 def _run_in_step(
     work: Callable[[_Task], list[FoldScores]], tasks: list[_Task], X: Matrix, n_jobs: int | None
 ) -> list[list[FoldScores]]:
-    """Run the tasks in groups, each of which shares its passes over X."""
+    """Run the tasks in groups, one after another. Each group shares its passes over X."""
     from joblib import effective_n_jobs
 
-    workers = effective_n_jobs(choose_jobs(n_jobs, math.inf, threads=True))
-    starts = range(0, len(tasks), FOLDS_IN_STEP)
-    groups = [tasks[start : start + FOLDS_IN_STEP] for start in starts]
+    workers = effective_n_jobs(choose_jobs(n_jobs, seconds=math.inf, threads=True))
+    size = math.ceil(len(tasks) / math.ceil(len(tasks) / FOLDS_IN_STEP))  # As even as can be.
+    groups = [tasks[start : start + size] for start in range(0, len(tasks), size)]
     run = partial(run_in_step, work, X=X, multiply=partial(column_products, X), workers=workers)
     done = run_tasks(run, groups, n_jobs=1, threads=True, label="Cross-validation")
     return [scores for group in done for scores in group]

@@ -6,9 +6,10 @@ which waits whenever it needs X'v. Once all are waiting, the caller forms their 
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from queue import SimpleQueue
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from penreg.runtime.threads import own_threads
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Multiply = Callable[[Floats], Floats]
+# A task sends its index and vectors when it needs a pass, and its future when it ends.
+_Requests = SimpleQueue[tuple[int, Floats] | Future[Any]]
 
 
 class _Sharing(threading.local):
@@ -57,41 +60,37 @@ def run_in_step(
 
     Each pass holds the vectors of every unfinished task in order, so timing changes no result.
     """
-    from concurrent.futures import ThreadPoolExecutor
-
-    requests: SimpleQueue[tuple[int, Floats] | None] = SimpleQueue()  # None: a task has ended.
+    requests: _Requests = SimpleQueue()
     replies: list[SimpleQueue[Floats | None]] = [SimpleQueue() for _ in items]
     turns, abandoned = threading.Semaphore(workers), threading.Event()
 
     def run(index: int) -> Result:
         def wait_for_pass(vectors: Floats) -> Floats:
             requests.put((index, vectors))
-            turns.release()
+            turns.release()  # Another task works while this one waits.
             products = replies[index].get()
             turns.acquire()
-            if products is None:
+            if products is None:  # The caller has gone, so end as after Ctrl-C.
                 raise KeyboardInterrupt
             return products
 
         _sharing.X, _sharing.multiply = X, wait_for_pass
-        try:
-            with turns:
-                return run_task(abandoned, task, items[index])
-        finally:
-            _sharing.X = None
-            requests.put(None)
+        with turns:
+            return run_task(abandoned, task, items[index])
 
     pool = ThreadPoolExecutor(len(items), thread_name_prefix="penreg")
     try:
         with own_threads():
             futures = [pool.submit(run, index) for index in range(len(items))]
+            for future in futures:
+                future.add_done_callback(requests.put)
             waiting = _collect(requests, len(items))
             while waiting:
                 stop_if_abandoned()
                 _answer(waiting, multiply, replies)
                 waiting = _collect(requests, len(waiting))
             return [future.result() for future in futures]
-    finally:  # After an error here, or Ctrl-C, no task may wait for ever.
+    finally:  # After an error or Ctrl-C, no task may wait for ever.
         abandoned.set()
         for reply in replies:
             reply.put(None)
@@ -108,7 +107,14 @@ def _answer(
         replies[index].put(own)
 
 
-def _collect(requests: SimpleQueue[tuple[int, Floats] | None], running: int) -> dict[int, Floats]:
+def _collect(requests: _Requests, running: int) -> dict[int, Floats]:
     """Wait until each running task has asked or ended, and return the vectors by task, in order."""
-    asked = dict(filter(None, [requests.get() for _ in range(running)]))
+    asked: dict[int, Floats] = {}
+    for _ in range(running):
+        request = requests.get()
+        if isinstance(request, Future):
+            request.result()  # Raises a failed task's error at once.
+        else:
+            index, vectors = request
+            asked[index] = vectors
     return {index: asked[index] for index in sorted(asked)}

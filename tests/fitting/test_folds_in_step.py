@@ -46,7 +46,7 @@ def test_scores_are_those_of_separate_fits_to_each_fold(data, passes):
     X, y = data
     labels = np.arange(len(y)) % 12  # More folds than run in step at once.
     result = LASSO.cv(X, y, folds=labels, **GRID)
-    assert passes[0] == folds.FOLDS_IN_STEP
+    assert passes[0] == 6
 
     errors = []
     for held in (labels == fold for fold in range(12)):
@@ -87,6 +87,21 @@ def test_folds_that_would_not_fit_in_memory_together_run_apart(data, passes, mon
     assert not passes
 
 
+def test_each_response_counts_towards_the_memory(data, passes, monkeypatch):
+    X, y = data
+    monkeypatch.setattr(folds, "_MODEST_BYTES", 4_000_000)
+    pr.Model(pr.Squared(), pr.MultiTaskL1()).cv(X, X[:, :8] + y[:, None], folds=5, **GRID)
+    assert not passes
+    LASSO.cv(X, y, folds=5, **GRID)
+    assert passes
+
+
+def test_the_folds_of_tall_data_run_apart(data, passes):
+    X = data[0].T
+    pr.Model(pr.Logistic(), pr.L1()).cv(X, X[:, 0] + X[:, 1] ** 2 > 1, folds=5, **GRID)
+    assert not passes
+
+
 def multiply_often(times):
     """Ask for `times` passes, and return the sum of the products."""
     return sum(shared_pass(MATRIX)(np.full((times, 3), 1.0)).sum() for _ in range(times))
@@ -105,9 +120,11 @@ def test_tasks_of_any_length_get_their_own_products(lengths, workers):
     assert len(seen) == max(lengths)
 
 
-def test_an_error_in_one_task_reaches_the_caller():
+def test_an_error_in_one_task_reaches_the_caller_before_another_pass():
+    seen = []
     with pytest.raises(ZeroDivisionError):
-        run_in_step(lambda k: multiply_often(6 // k), [2, 0, 3], MATRIX, lambda v: v @ MATRIX, 1)
+        run_in_step(lambda k: multiply_often(6 // k), [2, 0, 3], MATRIX, seen.append, 1)
+    assert not seen
 
 
 def test_an_interrupted_pass_ends_every_task():
@@ -122,6 +139,7 @@ def test_an_interrupted_pass_ends_every_task():
 
     with pytest.raises(KeyboardInterrupt):
         run_in_step(task, [1, 2, 3], MATRIX, interrupted, 2)
+    assert len(threads) == 3
     for thread in threads:
         thread.join(60)
     assert [thread.is_alive() for thread in threads] == [False] * 3
