@@ -281,6 +281,14 @@ def test_the_fit_agrees_with_cvxpy(name):
     assert posed(name).faults() == []
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_nearly_separated_classes_are_fitted_whatever_the_round_off(seed, monkeypatch):
+    X = DATA["trend_in_a_box/X"]
+    jitter = 1 + 1e-15 * np.random.default_rng(seed).normal(size=X.shape)
+    monkeypatch.setitem(DATA, "trend_in_a_box/X", X * jitter)
+    assert posed("trend_in_a_box").faults() == []
+
+
 @pytest.mark.parametrize(
     "name", ["cox_groups_on_a_floor", "overlap_in_a_box_with_rows", "cox_net_with_a_sum"]
 )

@@ -45,15 +45,19 @@ _CHEAP_TO_POLISH = 300
 
 
 class Conic(Method):
-    """One back end, which solves one point at a time and gains nothing from a start."""
+    """One back end, which solves one point at a time and gains nothing from a start.
+
+    Where it stalls on a likelihood, `for_steps` solves the quadratic programs of Newton's method.
+    """
 
     title = "CVXPY"
     threads = warm = False
     estimates_budgets = True
 
-    def __init__(self, problem: Problem, backend: Backend, stiff: bool) -> None:
+    def __init__(self, problem: Problem, backend: Backend, for_steps: Backend, stiff: bool) -> None:
         super().__init__(problem)
         self._backend, self.solver = backend, backend.name.lower()
+        self._for_steps = for_steps
         self._reach = _STIFF_REACH if stiff else _REACH
         self._written: dict[Form, tuple[Formulation, float]] = {}
 
@@ -66,7 +70,9 @@ class Conic(Method):
         stiff = sum(len(c.columns) for p in problem.penalties for c in p.couplings) > _LONG
         with cvxpy_lock():
             chosen = backends(problem, stiff=stiff)
-        return (cls(problem, backend, stiff) for backend in chosen)
+        # ECOS must write a quadratic as a cone, and stalls there once the curvature is slight.
+        clarabel = next((each for each in chosen if each.name == "CLARABEL"), None)
+        return (cls(problem, each, clarabel or each, stiff) for each in chosen)
 
     def longest_segment(self, working: WorkingSet) -> int:
         return 1
@@ -91,7 +97,7 @@ class Conic(Method):
                 budget, target = target, target - _SHORT * abs(target)
             else:
                 written, budget = self._formulation(working, "lam", target), None
-            answer = self._finished(written, self._ask(written, target), budget)
+            answer = self._finished(written, self._ask(self._backend, written, target), budget)
             expands = self._backend.flat and problem.loss.smooth
             if expands and self._gap(written, answer) > problem.spec.tol:
                 with suppress(ConvergenceError):  # The certificate judges what there is.
@@ -111,7 +117,7 @@ class Conic(Method):
                 problem, working.columns, "least", Units.suited(problem, 0.0), eta
             )
             try:
-                raw = self._ask(written, 0.0)
+                raw = self._ask(self._backend, written, 0.0)
             except InfeasibleError:
                 if eta is None:
                     raise
@@ -131,18 +137,18 @@ class Conic(Method):
             self._written[form] = written, lam
         return written
 
-    def _ask(self, written: Formulation, target: float) -> Answer:
+    def _ask(self, backend: Backend, written: Formulation, target: float) -> Answer:
         """Solve, and doubt a verdict of no solution where there plainly is one."""
         problem = self.problem
         try:
-            return written.solve(self._backend, target)
+            return written.solve(backend, target)
         except UnsupportedError as error:
             if problem.spec.solver in ("auto", "cvxpy"):  # The other back end may have the cones.
                 raise InexpressibleError(*error.args) from None
             raise
         except (InfeasibleError, UnboundedError) as error:
             if _plainly_wrong(error, problem, written.form):
-                raise self._backend.failure() from None
+                raise backend.failure() from None
             raise
 
     def _finished(self, written: Formulation, raw: Answer, budget: float | None) -> Answer:
@@ -167,7 +173,7 @@ class Conic(Method):
         def minimize(expansion: Expansion) -> Answer:
             nonlocal step
             step = Formulation(*posed, expansion=expansion)
-            return self._ask(step, target)
+            return self._ask(self._for_steps, step, target)
 
         raw = refined(self.problem, start, minimize)
         return min(self._finished(step, raw, budget), start, key=partial(self._gap, written))
