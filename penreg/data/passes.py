@@ -4,12 +4,11 @@ import numpy as np
 
 from penreg.arrays import Floats, Matrix
 from penreg.data.layout import flatten
-from penreg.runtime.products import product
+from penreg.runtime.products import combine, product
 from penreg.runtime.threads import in_slices, own_threads
 
 # Cuts at multiples of this split no tile or vector instruction, so no sum depends on the threads.
 _TILE_COLUMNS = 256
-_TILE_ROWS = 512  # A tile of 1 MB is still in cache when it is multiplied.
 _MANY_VECTORS = 8  # With more, BLAS's speed repays converting each tile to float64.
 
 
@@ -34,6 +33,4 @@ def _add_by_kernel(X: np.ndarray, vectors: Floats, out: Floats, part: slice) -> 
 def _add_by_tiles(X: np.ndarray, vectors: Floats, out: Floats, part: slice) -> None:
     for left in range(part.start, part.stop, _TILE_COLUMNS):
         columns = slice(left, left + _TILE_COLUMNS)
-        for top in range(0, len(X), _TILE_ROWS):
-            rows = slice(top, top + _TILE_ROWS)
-            out[:, columns] += vectors[:, rows] @ X[rows, columns].astype(np.float64)
+        out[:, columns] += combine(X[:, columns].T, vectors.T).T

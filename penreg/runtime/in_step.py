@@ -6,22 +6,23 @@ which waits whenever it needs X'v. Once all are waiting, the caller forms their 
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from penreg.arrays import Floats
 from penreg.runtime.parallel import run_task, stop_if_abandoned
-from penreg.runtime.threads import own_threads
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Multiply = Callable[[Floats], Floats]
 # A task sends its index and vectors when it needs a pass, and its future when it ends.
-_Requests = SimpleQueue[tuple[int, Floats] | Future[Any]]
+_Requests: TypeAlias = "SimpleQueue[tuple[int, Floats] | Future[Any]]"
 
 
 class _Sharing(threading.local):
@@ -60,6 +61,8 @@ def run_in_step(
 
     Each pass holds the vectors of every unfinished task in order, so timing changes no result.
     """
+    from concurrent.futures import ThreadPoolExecutor
+
     requests: _Requests = SimpleQueue()
     replies: list[SimpleQueue[Floats | None]] = [SimpleQueue() for _ in items]
     turns, abandoned = threading.Semaphore(workers), threading.Event()
@@ -80,16 +83,15 @@ def run_in_step(
 
     pool = ThreadPoolExecutor(len(items), thread_name_prefix="penreg")
     try:
-        with own_threads():
-            futures = [pool.submit(run, index) for index in range(len(items))]
-            for future in futures:
-                future.add_done_callback(requests.put)
-            waiting = _collect(requests, len(items))
-            while waiting:
-                stop_if_abandoned()
-                _answer(waiting, multiply, replies)
-                waiting = _collect(requests, len(waiting))
-            return [future.result() for future in futures]
+        futures = [pool.submit(run, index) for index in range(len(items))]
+        for future in futures:
+            future.add_done_callback(requests.put)
+        waiting = _collect(requests, len(items))
+        while waiting:
+            stop_if_abandoned()
+            _answer(waiting, multiply, replies)
+            waiting = _collect(requests, len(waiting))
+        return [future.result() for future in futures]
     finally:  # After an error or Ctrl-C, no task may wait for ever.
         abandoned.set()
         for reply in replies:
@@ -112,9 +114,9 @@ def _collect(requests: _Requests, running: int) -> dict[int, Floats]:
     asked: dict[int, Floats] = {}
     for _ in range(running):
         request = requests.get()
-        if isinstance(request, Future):
-            request.result()  # Raises a failed task's error at once.
-        else:
+        if isinstance(request, tuple):
             index, vectors = request
             asked[index] = vectors
+        else:
+            request.result()  # Raises a failed task's error at once.
     return {index: asked[index] for index in sorted(asked)}
